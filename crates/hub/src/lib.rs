@@ -1,0 +1,1 @@
+//! Internal to puna, with no stable API: finding, downloading and caching models.

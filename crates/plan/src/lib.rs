@@ -1,0 +1,1 @@
+//! Internal to puna, with no stable API: models as lists of operations.
