@@ -1,0 +1,46 @@
+//! Why a checkpoint does not make a model.
+
+use puna_format::FormatError;
+use puna_plan::PlanError;
+
+pub(crate) type Result<T> = std::result::Result<T, ModelError>;
+
+/// Why a checkpoint does not make a model.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages describe the variants")]
+pub enum ModelError {
+    #[error("unknown architecture {found:?}; use a model of one that puna runs: {}", known.join(", "))]
+    UnknownArchitecture { found: String, known: Vec<&'static str> },
+    #[error("the setting {key} is missing; convert or download the model again")]
+    MissingSetting { key: String },
+    #[error("the setting {key} is {found} but must be {expected}; convert or download the model again")]
+    BadSetting { key: String, found: String, expected: String },
+    #[error("puna does not run {feature} ({key} is {found}); use a model without it")]
+    Unsupported { feature: &'static str, key: String, found: String },
+    #[error("tensor {name} is missing; convert or download the model again")]
+    MissingTensor { name: String },
+    #[error(
+        "tensor {name} has shape {found:?} where the settings call for {expected:?}; convert or download the model again"
+    )]
+    MisshapenTensor { name: String, found: Vec<usize>, expected: Vec<usize> },
+    #[error(
+        "tensor {name:?}{} has no place in the model that the settings describe; use a standard variant of this \
+         architecture, or convert it again",
+        if *others > 0 { format!(" (and {others} more)") } else { String::new() }
+    )]
+    UnusedTensor { name: String, others: usize },
+    #[error("{0}")]
+    BadOverride(String),
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+}
+
+/// The start of some text from a file, so that a message stays short.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
