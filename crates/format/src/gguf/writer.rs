@@ -1,0 +1,179 @@
+//! Writes GGUF version 3.
+
+use std::{
+    collections::HashSet,
+    io::{self, BufWriter, Read, Write},
+    path::Path,
+};
+
+use super::{MAGIC, MAX_DIMENSIONS, alignment, tag};
+use crate::{
+    Array, FormatError, Metadata, Problem, Tensor, Value,
+    bytes::require_regular_file,
+    checkpoint::folder_of,
+    error::{At, excerpt},
+    tensor::byte_size,
+};
+
+/// Collects metadata and tensors, and writes them as one GGUF file.
+#[derive(Debug)]
+pub struct GgufWriter {
+    metadata: Metadata,
+    tensors: Vec<Tensor>,
+}
+
+impl GgufWriter {
+    /// A file with this metadata, written as given. Its `general.alignment` is obeyed.
+    pub fn new(metadata: Metadata) -> Self {
+        Self { metadata, tensors: Vec::new() }
+    }
+
+    /// Appends a tensor, which [`write`](Self::write) checks.
+    pub fn add_tensor(&mut self, tensor: Tensor) {
+        self.tensors.push(tensor);
+    }
+
+    /// Writes the file under a temporary name and renames it, so `path` is replaced whole or left as it was.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<(), FormatError> {
+        let path = path.as_ref();
+        if path.exists() {
+            require_regular_file(path).at(path)?;
+        }
+        self.check_tensors().at(path)?;
+        let alignment = alignment(&self.metadata).at(path)?;
+        self.replace(path, alignment).map_err(Problem::Unwritable).at(path)
+    }
+
+    fn check_tensors(&self) -> Result<(), Problem> {
+        let mut names = HashSet::new();
+        for Tensor { name, ty, shape, data } in &self.tensors {
+            let tensor = excerpt(name);
+            if !names.insert(name) {
+                return Err(Problem::DuplicateTensor(tensor));
+            }
+            if name.is_empty() || shape.len() > MAX_DIMENSIONS {
+                return Err(Problem::Malformed(format!("tensor {tensor:?} needs a name and at most 4 dimensions")));
+            }
+            let (found, needed) = (data.len() as u64, byte_size(name, *ty, shape)? as u64);
+            if found != needed {
+                return Err(Problem::SizeMismatch { tensor, found, needed });
+            }
+        }
+        Ok(())
+    }
+
+    fn replace(&self, path: &Path, alignment: u64) -> io::Result<()> {
+        let mut builder = tempfile::Builder::new();
+        // A temporary file is private by default, but a model should follow the umask like any other file.
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let file = builder.suffix(".partial").tempfile_in(folder_of(path))?;
+
+        let mut out = BufWriter::new(file.as_file());
+        let header = self.header(alignment);
+        for part in std::iter::once(&header[..]).chain(self.tensors.iter().map(|tensor| &*tensor.data)) {
+            let len = part.len() as u64;
+            out.write_all(part)?;
+            io::copy(&mut io::repeat(0).take(len.next_multiple_of(alignment) - len), &mut out)?;
+        }
+        out.into_inner()?.sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    }
+
+    fn header(&self, alignment: u64) -> Vec<u8> {
+        let mut out = Header(MAGIC.to_vec());
+        out.u32(3);
+        out.count(self.tensors.len());
+        out.count(self.metadata.len());
+        for (key, value) in self.metadata.iter() {
+            out.string(key.as_bytes());
+            out.value(value);
+        }
+        let mut offset = 0u64;
+        for tensor in &self.tensors {
+            out.string(tensor.name.as_bytes());
+            out.u32(tensor.shape.len() as u32);
+            tensor.shape.iter().rev().for_each(|&dim| out.count(dim));
+            out.u32(tensor.ty.id());
+            out.0.extend(offset.to_le_bytes());
+            offset += (tensor.data.len() as u64).next_multiple_of(alignment);
+        }
+        out.0
+    }
+}
+
+struct Header(Vec<u8>);
+
+impl Header {
+    fn value(&mut self, value: &Value) {
+        match value {
+            Value::U8(n) => self.scalar(tag::U8, &n.to_le_bytes()),
+            Value::I8(n) => self.scalar(tag::I8, &n.to_le_bytes()),
+            Value::U16(n) => self.scalar(tag::U16, &n.to_le_bytes()),
+            Value::I16(n) => self.scalar(tag::I16, &n.to_le_bytes()),
+            Value::U32(n) => self.scalar(tag::U32, &n.to_le_bytes()),
+            Value::I32(n) => self.scalar(tag::I32, &n.to_le_bytes()),
+            Value::U64(n) => self.scalar(tag::U64, &n.to_le_bytes()),
+            Value::I64(n) => self.scalar(tag::I64, &n.to_le_bytes()),
+            Value::F32(x) => self.scalar(tag::F32, &x.to_le_bytes()),
+            Value::F64(x) => self.scalar(tag::F64, &x.to_le_bytes()),
+            Value::Bool(flag) => self.scalar(tag::BOOL, &[u8::from(*flag)]),
+            Value::String(text) => {
+                self.u32(tag::STRING);
+                self.string(text.as_bytes());
+            }
+            Value::Array(array) => {
+                self.u32(tag::ARRAY);
+                self.array(array);
+            }
+        }
+    }
+
+    fn array(&mut self, array: &Array) {
+        match array {
+            Array::U8(list) => self.numbers(tag::U8, list, u8::to_le_bytes),
+            Array::I8(list) => self.numbers(tag::I8, list, i8::to_le_bytes),
+            Array::U16(list) => self.numbers(tag::U16, list, u16::to_le_bytes),
+            Array::I16(list) => self.numbers(tag::I16, list, i16::to_le_bytes),
+            Array::U32(list) => self.numbers(tag::U32, list, u32::to_le_bytes),
+            Array::I32(list) => self.numbers(tag::I32, list, i32::to_le_bytes),
+            Array::U64(list) => self.numbers(tag::U64, list, u64::to_le_bytes),
+            Array::I64(list) => self.numbers(tag::I64, list, i64::to_le_bytes),
+            Array::F32(list) => self.numbers(tag::F32, list, f32::to_le_bytes),
+            Array::F64(list) => self.numbers(tag::F64, list, f64::to_le_bytes),
+            Array::Bool(list) => self.numbers(tag::BOOL, list, |flag| [u8::from(flag)]),
+            Array::String(list) => self.list(tag::STRING, list, |out, text| out.string(text.as_bytes())),
+            Array::RawString(list) => self.list(tag::STRING, &list.bytes(), |out, bytes| out.string(bytes)),
+            Array::Array(list) => self.list(tag::ARRAY, list, Self::array),
+        }
+    }
+
+    fn numbers<T: Copy, const N: usize>(&mut self, tag: u32, list: &[T], encode: impl Fn(T) -> [u8; N]) {
+        self.list(tag, list, |out, &number| out.0.extend(encode(number)));
+    }
+
+    fn list<T>(&mut self, tag: u32, list: &[T], write: impl Fn(&mut Self, &T)) {
+        self.u32(tag);
+        self.count(list.len());
+        list.iter().for_each(|element| write(self, element));
+    }
+
+    fn scalar(&mut self, tag: u32, bytes: &[u8]) {
+        self.u32(tag);
+        self.0.extend(bytes);
+    }
+
+    fn string(&mut self, bytes: &[u8]) {
+        self.count(bytes.len());
+        self.0.extend(bytes);
+    }
+
+    fn count(&mut self, count: usize) {
+        self.0.extend((count as u64).to_le_bytes());
+    }
+
+    fn u32(&mut self, number: u32) {
+        self.0.extend(number.to_le_bytes());
+    }
+}

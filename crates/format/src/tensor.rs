@@ -1,0 +1,42 @@
+//! A named array of encoded values.
+
+use crate::{Bytes, Problem, TensorType, error::excerpt};
+
+/// A tensor as its file stores it.
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    /// The name in the file.
+    pub name: String,
+    /// The encoding of `data`.
+    pub ty: TensorType,
+    /// The dimensions, outermost first as in PyTorch: `[rows, columns]`.
+    pub shape: Vec<usize>,
+    /// The rows, end to end, at any alignment.
+    pub data: Bytes,
+}
+
+impl Tensor {
+    /// Decodes every value.
+    ///
+    /// # Panics
+    ///
+    /// Unless [`TensorType::can_decode`] holds and `data` is whole blocks.
+    pub fn to_f32(&self) -> Vec<f32> {
+        let mut values = vec![0.0; self.data.len() / self.ty.block_bytes() * self.ty.block_len()];
+        self.ty.decode(&self.data, &mut values);
+        values
+    }
+}
+
+/// The size of a tensor's data. Once this succeeds, no product of its dimensions overflows.
+pub(crate) fn byte_size(name: &str, ty: TensorType, shape: &[usize]) -> Result<usize, Problem> {
+    let columns = shape.last().copied().unwrap_or(1);
+    if !columns.is_multiple_of(ty.block_len()) {
+        return Err(Problem::PartialBlock { tensor: excerpt(name), ty, columns });
+    }
+    // Zeros count as ones here, or an empty tensor could hide dimensions that overflow.
+    let bound = shape.iter().try_fold(1usize, |product, &dim| product.checked_mul(dim.max(1)));
+    bound
+        .and_then(|_| ty.row_bytes(shape.iter().product()))
+        .ok_or_else(|| Problem::SizeOverflow { tensor: excerpt(name) })
+}
