@@ -9,15 +9,28 @@ use crate::{Problem, Tensor, TensorType};
 const EVIDENCE: usize = 32;
 /// Vocabularies are padded by up to about a thousand rows.
 const MAX_PADDING_ROWS: usize = 8192;
+/// This many zero rows pass even if their tokens are ordinary ones.
+const FEW_ROWS: usize = 64;
 /// How much of each end of a long stretch stands for all of it.
 const SAMPLE: usize = 4096;
 
-/// The value of a norm's stored weight that leaves its input unscaled.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum NeutralNorm {
-    One,
-    /// The model scales by one plus the weight, so an untrained norm is all zeros.
-    Zero,
+/// What a model's settings say about where it may hold zeros.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hints {
+    /// The model scales by one plus a norm's weight, so an untrained norm is all zeros.
+    pub norms_add_one: bool,
+    /// The number of tokens, or 0 if unknown.
+    pub tokens: usize,
+    /// How many tokens at the end of the vocabulary are padding or reserved.
+    pub spare_tokens: usize,
+}
+
+impl Hints {
+    /// How many rows at the end of a matrix may be zero.
+    fn padding_rows(self, rows: usize) -> usize {
+        let most = (rows / 2).min(MAX_PADDING_ROWS);
+        if rows == self.tokens { most.min(self.spare_tokens.max(FEW_ROWS)) } else { most }
+    }
 }
 
 /// Whether `rest`, the end of a file, is not empty and looks unwritten.
@@ -27,11 +40,11 @@ pub(crate) fn is_blank(rest: &[u8]) -> bool {
 }
 
 /// Walks back from the end of one file's tensors, through those that may be zero, to the first that settles it.
-pub(crate) fn check(tensors: &[Tensor], neutral_norm: NeutralNorm) -> Result<(), Problem> {
+pub(crate) fn check(tensors: &[Tensor], hints: Hints) -> Result<(), Problem> {
     let mut by_position: Vec<&Tensor> = tensors.iter().collect();
     by_position.sort_by_key(|tensor| tensor.data.as_ptr());
     for tensor in by_position.into_iter().rev() {
-        match judge(tensor, neutral_norm) {
+        match judge(tensor, hints) {
             Verdict::Written => break,
             Verdict::Unwritten => return Err(Problem::ZeroTail),
             Verdict::PlausiblyZero => {}
@@ -46,7 +59,7 @@ enum Verdict {
     PlausiblyZero,
 }
 
-fn judge(tensor: &Tensor, neutral_norm: NeutralNorm) -> Verdict {
+fn judge(tensor: &Tensor, hints: Hints) -> Verdict {
     use TensorType::{I8, I16, I32, I64};
 
     let data: &[u8] = &tensor.data;
@@ -57,9 +70,9 @@ fn judge(tensor: &Tensor, neutral_norm: NeutralNorm) -> Verdict {
     let is_matrix = has_weights && row < data.len();
     let is_norm =
         has_weights && !is_matrix && name.ends_with("weight") && (name.contains("norm") || name.contains("ln_"));
-    let may_be_zero = if is_matrix { starts_at_zero(&name) } else { !is_norm || neutral_norm == NeutralNorm::Zero };
+    let may_be_zero = if is_matrix { starts_at_zero(&name) } else { !is_norm || hints.norms_add_one };
 
-    let max_padding = if is_matrix { (data.len() / row / 2).min(MAX_PADDING_ROWS) * row } else { 0 };
+    let max_padding = if is_matrix { hints.padding_rows(data.len() / row) * row } else { 0 };
     // Past this many zeros the verdict cannot change, so a huge unwritten matrix is not read through.
     let limit = if is_matrix && !may_be_zero { data.len().min(max_padding + row + EVIDENCE) } else { data.len() };
     let zeros = data.iter().rev().take(limit).take_while(|&&byte| byte == 0).count();

@@ -42,7 +42,8 @@ impl Selection {
                 return Err(HubError::NotInRepo { repo: repo.to_string(), file: file.clone() });
             }
             Choice::File(file) => {
-                let is_part = file == CONFIG || (file.starts_with("model") && file.contains(".safetensors"));
+                let is_shard = file.starts_with("model-0") && file.ends_with(".safetensors");
+                let is_part = [CONFIG, WEIGHTS, INDEX].contains(&file.as_str()) || is_shard;
                 return match (GgufModel::of(file), checkpoint) {
                     (Some(model), _) => Self::gguf(repo, listed, &model),
                     (None, Some(checkpoint)) if is_part && !file.contains('/') => Ok(checkpoint),
@@ -97,7 +98,8 @@ impl Selection {
         let bad = |reason| HubError::BadIndex { path: path.clone(), reason };
         let index: Index =
             serde_json::from_slice(&fs::read(&path).at(&path)?).map_err(|error| bad(error.to_string()))?;
-        let weights: BTreeSet<_> = index.weight_map.into_values().collect();
+        let weights: BTreeSet<_> =
+            index.weight_map.values().map(|file| file.trim_start_matches("./").to_owned()).collect();
         if weights.is_empty() {
             return Err(bad("it names no weights".into()));
         }

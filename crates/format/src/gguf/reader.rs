@@ -5,7 +5,7 @@ use crate::{
     Array, Bytes, Metadata, Problem, Tensor, TensorType, Value,
     error::excerpt,
     layout::{self, Entry, MAX_HEADER_BYTES, MAX_TENSORS},
-    zero_tail::{self, NeutralNorm, is_blank},
+    zero_tail::is_blank,
 };
 
 const MAX_KEYS: u64 = 1 << 20;
@@ -24,7 +24,6 @@ pub(super) fn read(file: &Bytes) -> Result<(Metadata, Vec<Tensor>), Problem> {
     if tensors.is_empty() && rest.len() as u64 >= alignment(&metadata)? && is_blank(rest) {
         return Err(Problem::ZeroTail);
     }
-    zero_tail::check(&tensors, NeutralNorm::One)?;
     // The header has been copied out.
     file.release(0..reader.position);
     Ok((metadata, tensors))

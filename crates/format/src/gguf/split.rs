@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::reader;
 use crate::{
-    Bytes, FormatError, Metadata, Problem, Settings,
+    Array, Bytes, FormatError, Metadata, Problem, Settings, Value,
     checkpoint::{Weights, map_shard},
     error::At,
     metadata::describe,
     sniff::{self, Container},
+    zero_tail::{self, Hints},
 };
 
 /// A shard's position, from 0.
@@ -20,6 +21,7 @@ const TENSORS: &str = "split.tensors.count";
 /// Opens the mapped `file` and any shards that follow it.
 pub(crate) fn open(path: &Path, file: &Bytes) -> Result<(Settings, Weights), FormatError> {
     let (metadata, tensors) = reader::read(file).at(path)?;
+    zero_tail::check(&tensors, hints(&metadata)).at(path)?;
     let mut weights = Weights::default();
     weights.add_file(path, tensors)?;
     // A file merged from shards keeps these keys, with a count of 0.
@@ -47,6 +49,7 @@ fn add_later_shards(path: &Path, first: &Metadata, count: u64, weights: &mut Wei
         if let Some(detail) = disagreement(first, &metadata, number, count)? {
             return Err(mismatch(detail));
         }
+        zero_tail::check(&tensors, hints(first)).at(&shard)?;
         weights.add_file(&shard, tensors)?;
     }
     match (first.uint(TENSORS)?, weights.tensor_count() as u64) {
@@ -71,6 +74,16 @@ fn disagreement(first: &Metadata, shard: &Metadata, number: u64, count: u64) -> 
         let differ = ours.to_string() != theirs.to_string();
         differ.then(|| format!("{key} is {} here and {} in the first", describe(ours), describe(theirs)))
     }))
+}
+
+/// Converters fold the one into norms that add it, so no GGUF norm is all zeros.
+fn hints(metadata: &Metadata) -> Hints {
+    const ORDINARY: i32 = 1;
+    let Some(Value::Array(Array::I32(kinds))) = metadata.get("tokenizer.ggml.token_type") else {
+        return Hints::default();
+    };
+    let spare_tokens = kinds.iter().rev().take_while(|&&kind| kind != ORDINARY).count();
+    Hints { norms_add_one: false, tokens: kinds.len(), spare_tokens }
 }
 
 fn suffix(number: u64, count: u64) -> String {

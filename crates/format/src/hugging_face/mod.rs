@@ -14,7 +14,7 @@ use crate::{
     error::{At, excerpt},
     read_json,
     sniff::{self, Container},
-    zero_tail::NeutralNorm,
+    zero_tail::Hints,
 };
 
 const CONFIG: &str = "config.json";
@@ -81,10 +81,10 @@ fn open_sharded(folder: &Path, shards: &index::Shards) -> Result<(Settings, Weig
 
 fn read_weights(path: &Path, file: &Bytes, config: &Value) -> Result<Vec<Tensor>, FormatError> {
     let family = config["model_type"].as_str().unwrap_or_default();
-    let adds_one = ["gemma", "nemotron", "qwen3_next", "qwen3_5"].iter().any(|name| family.contains(name));
-    let neutral_norm = if adds_one { NeutralNorm::Zero } else { NeutralNorm::One };
+    let norms_add_one = ["gemma", "nemotron", "qwen3_next", "qwen3_5"].iter().any(|name| family.contains(name));
+    let hints = Hints { norms_add_one, ..Hints::default() };
     match sniff::container(path, file).at(path)? {
-        Container::Safetensors => safetensors::read(file, neutral_norm).at(path),
+        Container::Safetensors => safetensors::read(file, hints).at(path),
         Container::Gguf => Err(Problem::Malformed("it holds GGUF in place of safetensors".to_owned()).at(path)),
     }
 }

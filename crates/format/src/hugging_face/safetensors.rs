@@ -14,12 +14,12 @@ use crate::{
     error::excerpt,
     layout::{self, Entry, MAX_HEADER_BYTES},
     tensor::byte_size,
-    zero_tail::{self, NeutralNorm, is_blank},
+    zero_tail::{self, Hints, is_blank},
 };
 
 const METADATA: &str = "__metadata__";
 
-pub(super) fn read(file: &Bytes, neutral_norm: NeutralNorm) -> Result<Vec<Tensor>, Problem> {
+pub(super) fn read(file: &Bytes, hints: Hints) -> Result<Vec<Tensor>, Problem> {
     let size = file.len() as u64;
     let header_size = u64::from_le_bytes(*file.first_chunk().ok_or(Problem::Truncated { size, needed: 8 })?);
     if header_size > MAX_HEADER_BYTES {
@@ -40,7 +40,7 @@ pub(super) fn read(file: &Bytes, neutral_norm: NeutralNorm) -> Result<Vec<Tensor
         return Err(Problem::Malformed(format!("{unused} bytes belong to no tensor")));
     }
     let tensors = layout::tensors(file, entries, ranges);
-    zero_tail::check(&tensors, neutral_norm)?;
+    zero_tail::check(&tensors, hints)?;
     Ok(tensors)
 }
 
