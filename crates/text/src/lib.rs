@@ -1,1 +1,15 @@
-//! Internal to puna, with no stable API: tokenizers and chat templates.
+//! Text in and out of a model: [`Tokenizer`], [`ChatTemplate`], and for a streamed reply [`Decoder`] and
+//! [`StopMatcher`].
+
+mod chat;
+mod decode;
+mod error;
+mod files;
+mod stop;
+mod tokenizer;
+
+pub use chat::{ChatOptions, ChatTemplate, Message};
+pub use decode::{DecodeOptions, Decoder};
+pub use error::{TemplateError, TokenizerError};
+pub use stop::StopMatcher;
+pub use tokenizer::{EncodeOptions, Tokenizer};

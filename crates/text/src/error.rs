@@ -1,0 +1,37 @@
+use std::path::PathBuf;
+
+use puna_format::FormatError;
+
+/// Why a checkpoint's tokenizer could not be loaded.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages describe the variants and their fields")]
+pub enum TokenizerError {
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error("{} has no tokenizer.json; add the model's own, or use a GGUF file of the model", .0.display())]
+    NoTokenizerFile(PathBuf),
+    #[error("the model's tokenizer uses {0}, which puna does not support; choose another model")]
+    Unsupported(String),
+    #[error("the model's tokenizer is damaged: {0}; fetch or convert the model again")]
+    Invalid(String),
+}
+
+/// Why a chat template could not be loaded or rendered.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages describe the variants and their fields")]
+pub enum TemplateError {
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error("no built-in chat template is called {name:?}; use one of {known}, or give a Jinja template")]
+    UnknownName { name: String, known: String },
+    #[error("the chat template is invalid: {0}; give another template")]
+    Invalid(String),
+    #[error("the chat template refused the conversation: {0}")]
+    Refused(String),
+    #[error("the chat template ran past its limit of work; shorten the conversation or give another template")]
+    Runaway,
+    #[error("the chat template failed: {0}; check the messages or give another template")]
+    Failed(String),
+    #[error("{0:?} cannot be a template variable, as it has a setting of its own; use that")]
+    ReservedVariable(String),
+}

@@ -1,0 +1,106 @@
+//! Which tokens begin and end a text, from the JSON files beside `tokenizer.json`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::schema::{AddedEntry, Entries, Text};
+use crate::TokenizerError::{self, Invalid};
+use crate::files::optional_json;
+use crate::tokenizer::Specials;
+use crate::tokenizer::vocabulary::Kind;
+
+const ROLES: [&str; 7] = ["bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token"];
+
+pub(super) struct Roles<'a> {
+    tokenizer_config: Value,
+    special_tokens_map: Value,
+    generation_config: Value,
+    model_config: &'a Value,
+}
+
+impl<'a> Roles<'a> {
+    pub fn read(folder: &Path, model_config: &'a Value) -> Result<Self, TokenizerError> {
+        Ok(Self {
+            tokenizer_config: optional_json(folder, "tokenizer_config.json")?,
+            special_tokens_map: optional_json(folder, "special_tokens_map.json")?,
+            generation_config: optional_json(folder, "generation_config.json")?,
+            model_config,
+        })
+    }
+
+    /// Adds what transformers adds on loading: the entries of `added_tokens_decoder`, and each token that has a role.
+    pub fn complete_added_tokens(
+        &self,
+        added: Vec<AddedEntry>,
+        entries: &Entries,
+    ) -> Result<Vec<AddedEntry>, TokenizerError> {
+        let mut added: BTreeMap<u32, AddedEntry> = added.into_iter().map(|entry| (entry.id, entry)).collect();
+        for (key, entry) in self.tokenizer_config["added_tokens_decoder"].as_object().into_iter().flatten() {
+            let (Ok(id), Ok(entry)) = (key.parse(), AddedEntry::deserialize(entry)) else {
+                return Err(Invalid(format!("added token {key:?} of tokenizer_config.json is malformed")));
+            };
+            added.insert(id, AddedEntry { id, ..entry });
+        }
+        for content in ROLES.into_iter().filter_map(|role| self.spelling(role)) {
+            if let Some(entry) = added.values_mut().find(|entry| entry.content == content) {
+                entry.special = true;
+            } else if let Some(&id) = entries.get(&Text(content.into())) {
+                added.insert(id, AddedEntry { id, content: content.into(), special: true, ..AddedEntry::default() });
+            }
+        }
+        Ok(added.into_values().collect())
+    }
+
+    /// `surrounding` is the post-processor's rule, if it has one.
+    pub fn specials(
+        &self,
+        tokens: &[(&str, Kind)],
+        surrounding: Option<[Vec<u32>; 2]>,
+    ) -> Result<Specials, TokenizerError> {
+        let by_role = |role| {
+            let spelling = self.spelling(role)?;
+            tokens.iter().position(|&token| token == (spelling, Kind::Control)).map(|id| id as u32)
+        };
+        let configured = |key| self.configured_ids(key).filter(|&id| (id as usize) < tokens.len());
+        // transformers' classes for Llama and Gemma rebuild the post-processor from the two `add_` settings.
+        let class = self.tokenizer_config["tokenizer_class"].as_str().unwrap_or_default();
+        let settings_win = surrounding.is_none() || class.contains("Llama") || class.contains("Gemma");
+        let [prefix, suffix] = surrounding.unwrap_or_default();
+        if let Some(id) = prefix.iter().chain(&suffix).find(|&&id| id as usize >= tokens.len()) {
+            return Err(Invalid(format!("its post-processor adds token {id}, but there are {} tokens", tokens.len())));
+        }
+        let bos = by_role("bos_token").or(prefix.first().copied()).or(configured("bos_token_id").next());
+        let eos = by_role("eos_token").or(configured("eos_token_id").next());
+        let side = |key: &str, token: Option<u32>, from_rule| match self.tokenizer_config[key].as_bool() {
+            Some(is_added) if settings_win => Vec::from_iter(token.filter(|_| is_added)),
+            _ => from_rule,
+        };
+        Ok(Specials {
+            bos,
+            eos,
+            prefix: side("add_bos_token", bos, prefix),
+            suffix: side("add_eos_token", eos, suffix),
+            end_of_generation: configured("eos_token_id").chain(eos).collect(),
+            named: ROLES[2..].iter().filter_map(|&role| Some((role, by_role(role)?))).collect(),
+        })
+    }
+
+    fn spelling(&self, role: &str) -> Option<&str> {
+        // `special_tokens_map.json` has the last word only in folders from before `added_tokens_decoder`.
+        let mut files = [&self.tokenizer_config, &self.special_tokens_map];
+        if self.tokenizer_config["added_tokens_decoder"].is_null() {
+            files.reverse();
+        }
+        files.into_iter().find_map(|file| file[role].as_str().or(file[role]["content"].as_str()))
+    }
+
+    /// The id or ids under `key` in `generation_config.json`, or failing that in `config.json`.
+    fn configured_ids(&self, key: &str) -> impl Iterator<Item = u32> {
+        let value = self.generation_config.get(key).filter(|value| !value.is_null()).unwrap_or(&self.model_config[key]);
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        values.iter().filter_map(|id| id.as_u64()?.try_into().ok())
+    }
+}

@@ -1,0 +1,58 @@
+//! How vocabularies write bytes as printable text.
+
+/// SentencePiece's sign for a space.
+pub(super) const SPACE_SIGN: &str = "\u{2581}";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Spelling {
+    /// GPT-2's: one character for each byte.
+    ByteLevel,
+    /// Text as it is, with [`SPACE_SIGN`] for a space and `<0x0A>` for a lone byte.
+    SentencePiece,
+}
+
+/// Visible Latin-1 characters stand for themselves; the other bytes take the code points from 256 on, in order.
+pub(super) const BYTE_CHARS: [char; 256] = {
+    let (mut chars, mut byte, mut spare) = (['\0'; 256], 0, 256);
+    while byte < 256 {
+        let is_visible = matches!(byte, 0x21..=0x7E | 0xA1..=0xAC | 0xAE..=0xFF);
+        chars[byte as usize] = char::from_u32(if is_visible { byte } else { spare }).expect("below the surrogates");
+        spare += !is_visible as u32;
+        byte += 1;
+    }
+    chars
+};
+
+const CHAR_BYTES: [Option<u8>; 324] = {
+    let (mut bytes, mut byte) = ([None; 324], 0);
+    while byte < 256 {
+        bytes[BYTE_CHARS[byte] as usize] = Some(byte as u8);
+        byte += 1;
+    }
+    bytes
+};
+
+/// Appends the bytes that a byte-level token spells, or its own bytes if it is outside that alphabet.
+pub(super) fn push_byte_level(token: &str, out: &mut Vec<u8>) {
+    let start = out.len();
+    for c in token.chars() {
+        let Some(&Some(byte)) = CHAR_BYTES.get(c as usize) else {
+            out.truncate(start);
+            return out.extend_from_slice(token.as_bytes());
+        };
+        out.push(byte);
+    }
+}
+
+pub(super) fn push_sentencepiece(token: &str, out: &mut Vec<u8>) {
+    for c in token.chars() {
+        let c = if SPACE_SIGN.starts_with(c) { ' ' } else { c };
+        out.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes());
+    }
+}
+
+/// The byte of a token such as `<0x0A>`.
+pub(super) fn lone_byte(token: &str) -> Option<u8> {
+    let digits = token.strip_prefix("<0x")?.strip_suffix('>').filter(|digits| digits.len() == 2)?;
+    u8::from_str_radix(digits, 16).ok()
+}
