@@ -120,6 +120,9 @@ impl<'a> RopeSettings<'a> {
             Some("yarn") => RopeScaling::Yarn,
             Some("linear") => RopeScaling::Linear,
             None if self.config.by_format(true, false) => RopeScaling::Linear,
+            None if self.positive(ABSENT, "factor").optional()?.is_some() => {
+                return Err(ModelError::MissingSetting { key: self.key("rope_type") });
+            }
             _ => return Ok((RopeScaling::None, None)),
         };
         if self.config.by_format(true, false) {

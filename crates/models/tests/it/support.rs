@@ -1,0 +1,100 @@
+//! Opens and alters the fixtures, and runs a model.
+
+use std::path::{Path, PathBuf};
+
+use puna_format::{Checkpoint, GgufWriter, Metadata, Settings, Tensor, TensorType, Value, read_json};
+use puna_models::{Model, ModelError, Overrides, build};
+use puna_plan::{Capacity, PAGE_TOKENS, PageId, PageTable, Reference, Stage, Step};
+use serde_json::Value as Json;
+use tempfile::TempDir;
+
+/// Covers F32 rounding and the five decimals that the fixtures keep.
+pub const TOLERANCE: f32 = 2e-4;
+
+pub fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures")
+}
+
+pub fn open(name: &str) -> Checkpoint {
+    Checkpoint::open(&fixtures().join(name)).unwrap()
+}
+
+pub fn model(checkpoint: &Checkpoint) -> Result<Model, ModelError> {
+    build(checkpoint, &Overrides::default())
+}
+
+pub fn metadata(checkpoint: &mut Checkpoint) -> &mut Metadata {
+    let Settings::Gguf(metadata) = checkpoint.settings_mut() else { panic!("not GGUF") };
+    metadata
+}
+
+/// A GGUF fixture with one key set.
+pub fn with_key(name: &str, key: &str, value: impl Into<Value>) -> Checkpoint {
+    let mut checkpoint = open(name);
+    metadata(&mut checkpoint).insert(key, value.into());
+    checkpoint
+}
+
+/// A folder fixture with some top-level keys of its `config.json` replaced.
+pub fn with_config(name: &str, changes: Json) -> Checkpoint {
+    let mut checkpoint = open(name);
+    let Settings::HuggingFace { config, .. } = checkpoint.settings_mut() else { panic!("not a folder") };
+    config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    checkpoint
+}
+
+/// Builds a GGUF fixture that was written again with other tensors.
+pub fn with_tensors(name: &str, edit: impl FnOnce(&mut Vec<Tensor>)) -> Result<Model, ModelError> {
+    let mut original = open(name);
+    let mut writer = GgufWriter::new(metadata(&mut original).clone());
+    let mut tensors = original.tensors().to_vec();
+    edit(&mut tensors);
+    tensors.into_iter().for_each(|tensor| writer.add_tensor(tensor));
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join(name);
+    writer.write(&path).unwrap();
+    model(&Checkpoint::open(&path).unwrap())
+}
+
+pub fn filled(name: &str, ty: TensorType, shape: &[usize], byte: u8) -> Tensor {
+    let data = vec![byte; ty.row_bytes(shape.iter().product()).unwrap()];
+    Tensor { name: name.into(), ty, shape: shape.to_vec(), data: data.into() }
+}
+
+#[track_caller]
+pub fn assert_says(result: Result<Model, ModelError>, words: &str) {
+    let message = result.err().unwrap_or_else(|| panic!("accepted, where {words:?} was expected")).to_string();
+    assert!(message.contains(words), "{message:?} lacks {words:?}");
+    assert!(message.len() < 400 && !message.contains('\n') && message.contains("; "), "no short cure: {message}");
+}
+
+/// The logits of the last `wanted` tokens.
+pub fn run(model: &Model, tokens: &[u32], wanted: usize) -> Vec<Vec<f32>> {
+    let (plan, mut step) = (&model.plan, Step::default());
+    let pages: Vec<PageId> = (0..).take(tokens.len().div_ceil(PAGE_TOKENS)).collect();
+    step.begin_sequence(0, plan.memory().iter().map(|_| PageTable { released: 0, pages: &pages }));
+    step.push_tokens(tokens, wanted);
+    let capacity = Capacity { rows: tokens.len(), outputs: wanted, pages: vec![pages.len(); plan.memory().len()] };
+    let mut logits = vec![f32::NAN; wanted * plan.output_width()];
+    Reference::new(plan, 0..plan.nodes().len(), capacity).run(&step, &[], &mut logits).unwrap();
+    assert!(logits.iter().all(|logit| logit.is_finite()));
+    logits.chunks(plan.output_width()).map(<[f32]>::to_vec).collect()
+}
+
+pub fn tokens(list: &Json) -> Vec<u32> {
+    serde_json::from_value(list.clone()).unwrap()
+}
+
+/// The largest distance from the logits that transformers gave for the fixture `stem`.
+pub fn error_against(model: &Model, stem: &str) -> f32 {
+    let expected = read_json(&fixtures().join(format!("{stem}.logits.json"))).unwrap();
+    let tokens = tokens(&expected["tokens"]);
+    let found = run(model, &tokens, tokens.len());
+    let errors = expected["logits"].as_object().unwrap().iter().flat_map(|(position, row)| {
+        let row: Vec<f32> = serde_json::from_value(row.clone()).unwrap();
+        let found = &found[position.parse::<usize>().unwrap()];
+        assert_eq!(found.len(), row.len());
+        found.iter().zip(row).map(|(found, expected)| (found - expected).abs())
+    });
+    errors.reduce(f32::max).unwrap()
+}
