@@ -51,6 +51,9 @@ impl<'a> Reader<'a> {
             if key.is_empty() {
                 return Err(Problem::Malformed("a metadata key is empty".to_owned()));
             }
+            if key.ends_with('\0') && is_blank(&self.file[self.position..]) {
+                return Err(Problem::ZeroTail);
+            }
             if metadata.get(&key).is_some() {
                 return Err(Problem::DuplicateKey(excerpt(&key)));
             }
