@@ -10,7 +10,7 @@ use crate::cache::{RepoCache, files_in, names_in, remove_file, size_of};
 use crate::cached::Snapshot;
 use crate::error::At;
 use crate::gguf_names::GgufModel;
-use crate::select::{CONFIG, Selection};
+use crate::select::{CONFIG, Selection, is_checkpoint_shard};
 use crate::url_download::{OWNER, UrlModel};
 use crate::{Choice, HubError, Reference, RepoId, Result, lock};
 
@@ -112,7 +112,9 @@ fn entries(cache: &RepoCache, repo: &RepoId) -> Vec<Entry> {
             add(choice, Some(model.clone()), model.files(), model.files().iter().all(|file| snapshot.has(file)));
         }
         if let Some(checkpoint) = Selection::checkpoint(&snapshot.listed) {
-            let weights = checkpoint.indexed_weights(repo, &snapshot.listed, &snapshot.folder).unwrap_or_default();
+            // Shards take up room even when their index is gone or damaged.
+            let by_name = |_| snapshot.listed.keys().filter(|file| is_checkpoint_shard(file)).cloned().collect();
+            let weights = checkpoint.indexed_weights(repo, &snapshot.listed, &snapshot.folder).unwrap_or_else(by_name);
             // Beside GGUF files, the bare name could mean one of those.
             let choice = if offered.is_empty() { Choice::Default } else { Choice::File(CONFIG.into()) };
             add(choice, None, [&checkpoint.files[..], &weights].concat(), snapshot.holds(repo, &checkpoint));

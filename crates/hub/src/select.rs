@@ -42,8 +42,7 @@ impl Selection {
                 return Err(HubError::NotInRepo { repo: repo.to_string(), file: file.clone() });
             }
             Choice::File(file) => {
-                let is_shard = file.starts_with("model-0") && file.ends_with(".safetensors");
-                let is_part = [CONFIG, WEIGHTS, INDEX].contains(&file.as_str()) || is_shard;
+                let is_part = [CONFIG, WEIGHTS, INDEX].contains(&file.as_str()) || is_checkpoint_shard(file);
                 return match (GgufModel::of(file), checkpoint) {
                     (Some(model), _) => Self::gguf(repo, listed, &model),
                     (None, Some(checkpoint)) if is_part && !file.contains('/') => Ok(checkpoint),
@@ -110,6 +109,10 @@ impl Selection {
     pub fn path(&self, snapshot: &Path) -> PathBuf {
         self.files.first().filter(|_| !self.is_checkpoint).map_or_else(|| snapshot.into(), |file| snapshot.join(file))
     }
+}
+
+pub(crate) fn is_checkpoint_shard(file: &str) -> bool {
+    file.starts_with("model-0") && file.ends_with(".safetensors")
 }
 
 fn all_listed(repo: &RepoId, listed: &Sizes, files: Vec<String>) -> Result<Vec<String>> {

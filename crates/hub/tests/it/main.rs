@@ -1,0 +1,10 @@
+//! The hub client against mock servers on loopback.
+#![allow(clippy::unwrap_used, reason = "a test helper fails by panicking")]
+
+mod cache;
+mod choosing;
+mod mock;
+mod network;
+mod references;
+mod transfers;
+mod urls;
