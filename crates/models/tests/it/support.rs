@@ -70,15 +70,22 @@ pub fn assert_says(result: Result<Model, ModelError>, words: &str) {
 
 /// The logits of the last `wanted` tokens.
 pub fn run(model: &Model, tokens: &[u32], wanted: usize) -> Vec<Vec<f32>> {
-    let (plan, mut step) = (&model.plan, Step::default());
+    // A step of this many rows ends inside a page, and stays in the processor's cache.
+    const ROWS: usize = 50;
+    let (plan, mut logits) = (&model.plan, Vec::new());
     let pages: Vec<PageId> = (0..).take(tokens.len().div_ceil(PAGE_TOKENS)).collect();
-    step.begin_sequence(0, plan.memory().iter().map(|_| PageTable { released: 0, pages: &pages }));
-    step.push_tokens(tokens, wanted);
-    let capacity = Capacity { rows: tokens.len(), outputs: wanted, pages: vec![pages.len(); plan.memory().len()] };
-    let mut logits = vec![f32::NAN; wanted * plan.output_width()];
-    Reference::new(plan, 0..plan.nodes().len(), capacity).run(&step, &[], &mut logits).unwrap();
-    assert!(logits.iter().all(|logit| logit.is_finite()));
-    logits.chunks(plan.output_width()).map(<[f32]>::to_vec).collect()
+    let capacity = Capacity { rows: ROWS, outputs: ROWS, pages: vec![pages.len(); plan.memory().len()] };
+    let mut stage = Reference::new(plan, 0..plan.nodes().len(), capacity);
+    for (start, chunk) in (0..).step_by(ROWS).zip(tokens.chunks(ROWS)) {
+        let mut step = Step::default();
+        step.begin_sequence(start, plan.memory().iter().map(|_| PageTable { released: 0, pages: &pages }));
+        step.push_tokens(chunk, (start + chunk.len()).saturating_sub(tokens.len() - wanted));
+        let mut results = vec![f32::NAN; step.selected().len() * plan.output_width()];
+        stage.run(&step, &[], &mut results).unwrap();
+        assert!(results.iter().all(|logit| logit.is_finite()));
+        logits.extend(results.chunks(plan.output_width()).map(<[f32]>::to_vec));
+    }
+    logits
 }
 
 pub fn tokens(list: &Json) -> Vec<u32> {
