@@ -144,10 +144,11 @@ pub(crate) fn is_safe_path(path: &str) -> bool {
         let stem = part.split('.').next().unwrap_or_default().to_ascii_uppercase();
         let device = matches!(stem.as_bytes(), b"CON" | b"PRN" | b"AUX" | b"NUL")
             || matches!(stem.as_bytes(), [b'C', b'O', b'M', b'0'..=b'9'] | [b'L', b'P', b'T', b'0'..=b'9']);
+        let is_reserved = cfg!(windows) && device;
         (1..=255).contains(&part.len())
             && !part.ends_with(['.', ' '])
             && !part.contains(|c: char| c.is_control() || c == '\\' || c == ':')
-            && !(cfg!(windows) && device)
+            && !is_reserved
     })
 }
 

@@ -25,7 +25,7 @@ fn every_decoder_has_the_bits_of_the_gguf_package_at_any_alignment() {
 fn ids_and_block_sizes_are_those_of_the_gguf_package() {
     let file = Checkpoint::open(&fixture("blocks.gguf")).unwrap();
     for &ty in TensorType::ALL {
-        let mut expected = metadata(&file).ints(&format!("type.{ty}")).unwrap().expect(ty.name());
+        let mut expected = metadata(&file).ints(&format!("type.{ty}")).unwrap().unwrap_or_else(|| panic!("no {ty}"));
         if ty == TensorType::Q8_1 {
             // The package still counts two F32 fields, where ggml has two F16.
             expected[2] = 36;
