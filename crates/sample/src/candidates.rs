@@ -134,3 +134,23 @@ impl Candidates {
 fn total_weight(candidates: &[Candidate]) -> u64 {
     candidates.iter().map(|candidate| candidate.weight).sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filtering_stays_within_its_first_allocation() {
+        // Rising logits are the worst case: each beats the threshold.
+        let logits: Vec<f32> = (0..150_000).map(|token| token as f32 * 1e-4).collect();
+        for limit in [1, 40, 1000, 100_000, logits.len()] {
+            let mut candidates = Candidates::new(limit, logits.len());
+            let room = |candidates: &Candidates| (candidates.kept.capacity(), candidates.scratch.capacity());
+            let before = room(&candidates);
+            candidates.select(&logits).unwrap();
+            assert_eq!(candidates.as_slice().len(), limit);
+            candidates.keep_top_p(0.95);
+            assert_eq!(room(&candidates), before);
+        }
+    }
+}

@@ -3,11 +3,11 @@
 use std::error::Error as _;
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Serde, Value, ValueKind};
-use minijinja::{AutoEscape, Environment, Error, ErrorKind};
+use minijinja::value::{Kwargs, Serde, Value, ValueKind};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, Output, State};
 use serde_json::Map;
 
-use super::json;
+use super::{json, rewrite};
 use crate::TemplateError;
 
 const NAME: &str = "template";
@@ -33,15 +33,15 @@ impl Jinja {
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", strftime_now);
+        environment.set_formatter(format);
+        environment.add_filter("indent", indent);
         environment.add_filter("tojson", json::tojson);
         // In Python, None cannot be iterated, and whatever has a length and an index is a sequence.
         environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_test("sequence", |value: &Value| {
             matches!(value.kind(), ValueKind::Seq | ValueKind::Map | ValueKind::String | ValueKind::Undefined)
         });
-        // Jinja reads every kind of line end in a template as \n.
-        let source = without_generation_tags(&source.replace("\r\n", "\n").replace('\r', "\n"));
-        environment.add_template_owned(NAME, source).map_err(invalid)?;
+        environment.add_template_owned(NAME, rewrite::for_minijinja(source)).map_err(invalid)?;
         Ok(Self(environment))
     }
 
@@ -74,15 +74,32 @@ fn strftime_now(format: &str) -> Result<String, Error> {
         .map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))
 }
 
-/// transformers' `{% generation %}` only tells training which text is the assistant's. `with` is a block that likewise
-/// prints its body in a scope of its own.
-fn without_generation_tags(source: &str) -> String {
-    let rewrite = |after_opening: &str| {
-        let name = after_opening.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+']).trim());
-        match name {
-            Some("generation" | "endgeneration") => after_opening.replacen("generation", "with", 1),
-            _ => after_opening.to_owned(),
-        }
-    };
-    source.split("{%").map(rewrite).collect::<Vec<_>>().join("{%")
+/// Jinja's `indent`, which unlike minijinja's keeps a final line end.
+fn indent(
+    text: &str,
+    width: Option<Value>,
+    first: Option<bool>,
+    blank: Option<bool>,
+    options: Kwargs,
+) -> Result<String, Error> {
+    let width = width.or(options.get("width")?).unwrap_or(Value::from(4));
+    let first = first.or(options.get("first")?).unwrap_or(false);
+    let blank = blank.or(options.get("blank")?).unwrap_or(false);
+    options.assert_all_used()?;
+    let margin = json::margin(&width)?;
+    let indented = text.split('\n').enumerate().map(|(index, line)| {
+        let is_indented = if index == 0 { first } else { blank || !line.is_empty() };
+        [if is_indented { margin.as_str() } else { "" }, line].concat()
+    });
+    Ok(indented.collect::<Vec<_>>().join("\n"))
+}
+
+/// Where escaping is on, escapes with Python's entities, which are not minijinja's.
+fn format(out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
+    const ENTITIES: [(char, &str); 5] = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&#34;"), ('\'', "&#39;")];
+    if value.is_safe() || !matches!(state.auto_escape(), AutoEscape::Html) {
+        return minijinja::escape_formatter(out, state, value);
+    }
+    let escaped = ENTITIES.into_iter().fold(value.to_string(), |text, (c, entity)| text.replace(c, entity));
+    Ok(out.write_str(&escaped)?)
 }

@@ -13,12 +13,7 @@ pub(super) fn tojson(
     options: Kwargs,
 ) -> Result<String, Error> {
     let indent = options.get::<Option<Value>>("indent")?.filter(|indent| !indent.is_none());
-    let indent = match indent.as_ref().map(|indent| (indent.as_str(), indent.as_usize())) {
-        None => None,
-        Some((Some(text), _)) => Some(text.to_owned()),
-        Some((_, Some(width @ ..=MAX_INDENT))) => Some(" ".repeat(width)),
-        Some(_) => return Err(invalid(format!("the indent must be text or a number up to {MAX_INDENT}"))),
-    };
+    let indent = indent.as_ref().map(margin).transpose()?;
     let (comma, colon) = match options.get::<Option<Value>>("separators")? {
         Some(pair) => (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string()),
         None => (if indent.is_some() { "," } else { ", " }.into(), ": ".into()),
@@ -29,6 +24,15 @@ pub(super) fn tojson(
     let mut writer = Writer { state, indent, comma, colon, ensure_ascii, sort_keys, out: String::new(), paid_for: 0 };
     writer.value(value, 0)?;
     Ok(writer.out)
+}
+
+/// One level of indentation, given as text or as a number of spaces.
+pub(super) fn margin(indent: &Value) -> Result<String, Error> {
+    match (indent.as_str(), indent.as_usize()) {
+        (Some(text), _) if text.len() <= MAX_INDENT => Ok(text.into()),
+        (_, Some(width @ ..=MAX_INDENT)) => Ok(" ".repeat(width)),
+        _ => Err(Error::new(ErrorKind::InvalidOperation, format!("an indent must be 0 to {MAX_INDENT} characters"))),
+    }
 }
 
 struct Writer<'a, 'template, 'env> {

@@ -4,12 +4,13 @@ mod guard;
 mod jinja;
 mod json;
 mod message;
+mod rewrite;
 mod source;
 
 use puna_format::{Checkpoint, Settings};
 use serde_json::{Map, Value};
 
-use crate::tokenizer::Controls;
+use crate::tokenizer::{Controls, ROLES};
 use crate::{TemplateError, Tokenizer};
 use guard::Guard;
 use jinja::Jinja;
@@ -92,7 +93,7 @@ impl ChatTemplate {
         let mut ids = tokenizer.encode_with(&prompt, Controls::ALL);
 
         let mut guard = Guard::new(tokenizer, &prompt);
-        let inputs = context.iter_mut().filter(|(name, _)| !name.ends_with("_token"));
+        let inputs = context.iter_mut().filter(|(name, _)| !ROLES.contains(&name.as_str()));
         inputs.for_each(|(_, value)| guard.mark(value));
         if guard.has_marked() {
             let (guarded, typed) = guard.unmark(&self.jinja.render(&context)?);

@@ -25,6 +25,10 @@ use normalize::Normalizer;
 use split::PreTokenizer;
 use vocabulary::{Kind, Vocabulary};
 
+/// The names under which transformers knows tokens, and gives them to chat templates.
+pub(crate) const ROLES: [&str; 7] =
+    ["bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token"];
+
 /// How text becomes token ids.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct EncodeOptions {
@@ -161,9 +165,12 @@ impl Tokenizer {
         ends.chain(self.specials.named.iter().copied()).map(|(name, id)| (name, self.vocabulary.spelling(id)))
     }
 
-    /// The offsets at which `text` spells a control token, or ends in the beginning of one.
+    /// The offsets at which `text` spells a control token or ends in the beginning of one, as it is or once a template
+    /// has changed its case.
     pub(crate) fn control_starts(&self, text: &str) -> Vec<usize> {
-        text.char_indices().map(|(at, _)| at).filter(|&at| self.added.begins_control(&text[at..])).collect()
+        let cases = [text, &text.to_ascii_lowercase(), &text.to_ascii_uppercase()];
+        let begins_control = |&at: &usize| cases.iter().any(|text| self.added.begins_control(&text[at..]));
+        text.char_indices().map(|(at, _)| at).filter(begins_control).collect()
     }
 }
 

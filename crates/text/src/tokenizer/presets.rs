@@ -67,8 +67,9 @@ const TEKKEN: &str = concat!(
 );
 const BLOOM: &str = " ?[^(\\s|.,!?\u{2026}\u{3002}\u{FF0C}\u{3001}\u{964}\u{6D4}\u{60C})]+";
 
-const DEEPSEEK_CJK: &str = "[\u{800}-\u{9FA5}\u{AC00}-\u{D7FF}]+";
-const DEEPSEEK_PUNCTUATION: &str = "\\s?[!-/:-~\u{FF01}-\u{FF0F}\u{FF1A}-\u{FF5E}\u{2018}-\u{201F}\u{3000}-\u{3002}]+";
+// llama.cpp lets no whitespace, such as U+3000, match a range of code points.
+const DEEPSEEK_CJK: &str = "[\u{800}-\u{9FA5}\u{AC00}-\u{D7FF}&&\\S]+";
+const DEEPSEEK_PUNCTUATION: &str = "\\s?[!-/:-~\u{FF01}-\u{FF0F}\u{FF1A}-\u{FF5E}\u{2018}-\u{201F}\u{3001}\u{3002}]+";
 const DEEPSEEK_LETTERS: &str = "\
     \\s?[A-Za-z\u{B5}\u{C0}-\u{D6}\u{D8}-\u{F6}\u{F8}-\u{1BA}\u{1BC}-\u{1BF}\u{1C4}-\u{293}\u{295}-\u{2AF}\
     \u{370}-\u{373}\u{376}\u{377}\u{37B}-\u{37D}\u{37F}\u{386}\u{388}-\u{38A}\u{38C}\u{38E}-\u{3A1}\u{3A3}-\u{3F5}\

@@ -6,13 +6,11 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::schema::{AddedEntry, Entries, Text};
+use super::schema::{AddedEntry, Entries, ListedEntry, Text};
 use crate::TokenizerError::{self, Invalid};
 use crate::files::optional_json;
-use crate::tokenizer::Specials;
 use crate::tokenizer::vocabulary::Kind;
-
-const ROLES: [&str; 7] = ["bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token"];
+use crate::tokenizer::{ROLES, Specials};
 
 pub(super) struct Roles<'a> {
     tokenizer_config: Value,
@@ -34,10 +32,11 @@ impl<'a> Roles<'a> {
     /// Adds what transformers adds on loading: the entries of `added_tokens_decoder`, and each token that has a role.
     pub fn complete_added_tokens(
         &self,
-        added: Vec<AddedEntry>,
+        listed: Vec<ListedEntry>,
         entries: &Entries,
     ) -> Result<Vec<AddedEntry>, TokenizerError> {
-        let mut added: BTreeMap<u32, AddedEntry> = added.into_iter().map(|entry| (entry.id, entry)).collect();
+        let mut added: BTreeMap<u32, AddedEntry> =
+            listed.into_iter().map(|ListedEntry { id, entry }| (id, AddedEntry { id, ..entry })).collect();
         for (key, entry) in self.tokenizer_config["added_tokens_decoder"].as_object().into_iter().flatten() {
             let (Ok(id), Ok(entry)) = (key.parse(), AddedEntry::deserialize(entry)) else {
                 return Err(Invalid(format!("added token {key:?} of tokenizer_config.json is malformed")));

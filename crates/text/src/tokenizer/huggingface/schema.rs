@@ -19,7 +19,7 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Tokenize
 #[derive(Deserialize)]
 pub(super) struct TokenizerFile<'a> {
     #[serde(default)]
-    pub added_tokens: Vec<AddedEntry>,
+    pub added_tokens: Vec<ListedEntry>,
     #[serde(default)]
     pub normalizer: Value,
     #[serde(default)]
@@ -32,9 +32,18 @@ pub(super) struct TokenizerFile<'a> {
     pub model: ModelEntry<'a>,
 }
 
+/// An entry of `tokenizer.json`, which must have its id, unlike one of `tokenizer_config.json`.
+#[derive(Deserialize)]
+pub(super) struct ListedEntry {
+    pub id: u32,
+    #[serde(flatten)]
+    pub entry: AddedEntry,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct AddedEntry {
+    #[serde(skip)]
     pub id: u32,
     pub content: String,
     pub special: bool,

@@ -1,0 +1,11 @@
+//! Tokenizers and templates against llama.cpp, `tokenizers` and transformers. `tools/text_fixtures.py` writes the data.
+#![allow(clippy::unwrap_used, reason = "test helpers")]
+
+mod chat;
+mod damaged;
+mod long_input;
+mod references;
+mod roles;
+mod shared;
+mod streaming;
+mod support;

@@ -1,0 +1,91 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use proptest::test_runner::{Config, RngSeed};
+use puna_format::{Checkpoint, Metadata, Settings};
+use puna_text::{EncodeOptions, Tokenizer, TokenizerError};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub const PLAIN: EncodeOptions = EncodeOptions { add_special: false, parse_special: false };
+pub const SPECIAL: EncodeOptions = EncodeOptions { add_special: true, parse_special: true };
+
+/// The small vocabularies, and the ids of the tokens that both have.
+pub const VOCABULARIES: [&str; 2] = ["byte-level", "sentencepiece"];
+pub const BOS: u32 = 1;
+pub const EOS: u32 = 2;
+pub const IM_START: u32 = 3;
+pub const IM_END: u32 = 4;
+
+pub fn seeded() -> Config {
+    Config { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn data(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
+}
+
+pub fn read_json(path: &Path) -> Value {
+    puna_format::read_json(path).unwrap()
+}
+
+pub fn ids(list: &Value) -> Vec<u32> {
+    serde_json::from_value(list.clone()).unwrap()
+}
+
+pub fn open(path: &Path) -> Result<Tokenizer, TokenizerError> {
+    Tokenizer::load(&Checkpoint::open(path).unwrap())
+}
+
+/// The tokenizer of a small vocabulary's GGUF file, with its metadata changed.
+pub fn gguf(vocabulary: &str, change: impl FnOnce(&mut Metadata)) -> Result<Tokenizer, TokenizerError> {
+    let mut settings = Checkpoint::open(&data(&format!("{vocabulary}.gguf"))).unwrap().settings().clone();
+    let Settings::Gguf(metadata) = &mut settings else { panic!("{vocabulary} is not GGUF") };
+    change(metadata);
+    Tokenizer::from_settings(&settings)
+}
+
+pub fn gguf_with(
+    vocabulary: &str,
+    key: &str,
+    value: impl Into<puna_format::Value>,
+) -> Result<Tokenizer, TokenizerError> {
+    gguf(vocabulary, |metadata| _ = metadata.insert(format!("tokenizer.ggml.{key}"), value.into()))
+}
+
+/// A Hugging Face folder without weights.
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn empty() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    /// Holds a small vocabulary's `tokenizer.json`. `changes` maps paths such as `model/type` to new values.
+    pub fn of(vocabulary: &str, changes: &Value) -> Self {
+        let mut file = read_json(&data(&format!("{vocabulary}.json")));
+        for (path, value) in changes.as_object().unwrap() {
+            *file.pointer_mut(&format!("/{path}")).unwrap() = value.clone();
+        }
+        Self::empty().with("tokenizer.json", file)
+    }
+
+    pub fn with(self, name: &str, content: impl ToString) -> Self {
+        fs::write(self.0.path().join(name), content.to_string()).unwrap();
+        self
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings::HuggingFace { folder: self.0.path().into(), config: json!({}) }
+    }
+
+    pub fn tokenizer(&self) -> Result<Tokenizer, TokenizerError> {
+        Tokenizer::from_settings(&self.settings())
+    }
+}
+
+/// Both vocabularies in both formats.
+pub fn all_tokenizers() -> Vec<Tokenizer> {
+    let both = |name| [gguf(name, |_| {}).unwrap(), Folder::of(name, &json!({})).tokenizer().unwrap()];
+    VOCABULARIES.into_iter().flat_map(both).collect()
+}
