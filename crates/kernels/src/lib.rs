@@ -1,1 +1,21 @@
-//! Internal to puna, with no stable API: SIMD kernels on slices.
+//! Internal to puna, with no stable API: SIMD kernels on slices, with no threads and no allocation.
+//!
+//! Every kernel is written once, over vectors of 16 lanes, and compiled for each [`Isa`]. A lane is always one output
+//! (a matrix row, a key, a number of a head), so neither the register width nor the tiling changes a result's bits.
+
+#![allow(clippy::needless_range_loop, reason = "register tiles are indexed in step, and must unroll")]
+
+mod ahead;
+pub mod attention;
+mod grid;
+mod isa;
+mod line;
+pub mod matmul;
+pub mod rows;
+mod simd;
+mod unroll;
+
+pub use ahead::Ahead;
+pub use grid::Grid;
+pub use isa::{Isa, IsaError};
+pub use line::{LANES, Line};

@@ -1,0 +1,216 @@
+//! The primitives that an instruction set supplies.
+//!
+//! The default methods are the portable path, and define what each primitive means. Everything that touches a vector
+//! must be `#[inline(always)]`, closures too, and run beneath [`Simd::enter`]: in a function that is not inlined there,
+//! every intrinsic becomes a call.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod math;
+mod portable;
+mod vector;
+
+use bytemuck::{Pod, cast};
+use half::f16;
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::{avx2::Avx2, avx512::Avx512};
+pub(crate) use math::ROUNDER;
+pub(crate) use portable::Portable;
+pub(crate) use vector::{Floats, Ints};
+
+use crate::LANES;
+
+/// What [`Simd::dot_bytes`] does with four weights and four signed activations in each lane.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code, reason = "no one architecture has all three")]
+pub(crate) enum ByteDot {
+    /// Signed weights, summed into the lane.
+    Signed,
+    /// Unsigned weights, summed into the lane.
+    Unsigned,
+    /// Unsigned weights of at most 128, summed in pairs into the lane's two wrapping 16-bit halves.
+    UnsignedHalves,
+}
+
+/// The sums that a matrix kernel keeps in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Tile {
+    /// Vectors of 16 matrix rows: 1, 2 or 4.
+    pub panels: usize,
+    /// Tokens: at most 6.
+    pub tokens: usize,
+}
+
+/// Defines primitives that treat each lane, seen as a `$lane`, on its own.
+macro_rules! lanewise {
+    ($($(#[$doc:meta])* $name:ident($first:ident $(, $other:ident)*): $lane:ty => $result:expr;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        fn $name(self, $first: Self::V $(, $other: Self::V)*) -> Self::V {
+            type Lanes = [$lane; 64 / size_of::<$lane>()];
+            let mut lanes: Lanes = cast($first);
+            $(let $other: Lanes = cast($other);)*
+            for lane in 0..lanes.len() {
+                let ($first, $($other),*) = (lanes[lane], $($other[lane]),*);
+                lanes[lane] = $result;
+            }
+            cast(lanes)
+        }
+    )*};
+}
+
+/// An instruction set. A value of the type proves that the CPU has it.
+pub(crate) trait Simd: Copy {
+    /// 16 lanes of 32 bits, in as many registers as that takes.
+    type V: Pod;
+
+    const NAME: &'static str;
+    const BYTE_DOT: ByteDot;
+    /// Whether BF16 matrices should use [`dot_bf16`](Self::dot_bf16).
+    const BF16_DOT: bool = false;
+    const INT_TILE: Tile;
+    const FLOAT_TILE: Tile;
+    /// The most tokens for which integer weights are decoded in registers.
+    const PACKED_TOKENS: usize = 2;
+
+    fn detect() -> Option<Self>;
+
+    /// Calls `work` from a function that has these instructions enabled.
+    fn enter<T>(self, work: impl FnOnce() -> T) -> T;
+
+    #[inline(always)]
+    fn splat(self, bits: u32) -> Self::V {
+        cast([bits; LANES])
+    }
+
+    lanewise! {
+        add(a, b): f32 => a + b;
+        sub(a, b): f32 => a - b;
+        mul(a, b): f32 => a * b;
+        div(a, b): f32 => a / b;
+        /// `a * b + c`, rounded once.
+        mul_add(a, b, c): f32 => portable::fused_mul_add(a, b, c);
+        /// `b` if either is NaN.
+        max(a, b): f32 => if a > b { a } else { b };
+        /// `b` if either is NaN.
+        min(a, b): f32 => if a < b { a } else { b };
+        /// `value`, or zero where `x < limit`.
+        unless_below(value, x, limit): f32 => if x < limit { 0.0 } else { value };
+        to_float(a): i32 => cast(a as f32);
+        add_int(a, b): i32 => a.wrapping_add(b);
+        sub_int(a, b): i32 => a.wrapping_sub(b);
+        mul_int(a, b): i32 => a.wrapping_mul(b);
+        max_int(a, b): i32 => a.max(b);
+        and(a, b): u32 => a & b;
+        or(a, b): u32 => a | b;
+        xor(a, b): u32 => a ^ b;
+        shl(a, count): u32 => a << (count % 32);
+        shr(a, count): u32 => a >> (count % 32);
+        shr_signed(a, count): i32 => a >> (count & 31);
+        sub_bytes(a, b): u8 => a.wrapping_sub(b);
+        abs_bytes(a): i8 => a.wrapping_abs();
+        /// As [`BYTE_DOT`](Self::BYTE_DOT) says.
+        dot_bytes(sum, weights, activations): i32 => sum.wrapping_add(portable::dot_bytes(weights, activations));
+        /// Adds the products of the two signed 16-bit halves.
+        dot_halves(sum, a, b): i32 => sum.wrapping_add(portable::dot_halves(a, b));
+        /// Adds the product of the high BF16 halves, then that of the low ones.
+        dot_bf16(sum, a, b): f32 => portable::dot_bf16(sum, a, b);
+    }
+
+    /// [`ByteDot::Signed`], for instruction sets whose own form cannot take every weight.
+    #[inline(always)]
+    fn dot_signed_bytes(self, sum: Self::V, weights: Self::V, activations: Self::V) -> Self::V {
+        cast(Portable.dot_bytes(cast(sum), cast(weights), cast(activations)))
+    }
+
+    /// Moves lane `i ^ distance` to lane `i`, for a distance of 1, 2, 4 or 8.
+    #[inline(always)]
+    fn swap_lanes(self, a: Self::V, distance: usize) -> Self::V {
+        let lanes: [u32; LANES] = cast(a);
+        cast(std::array::from_fn::<_, LANES, _>(|lane| lanes[lane ^ distance]))
+    }
+
+    /// Replaces each byte, which is below 16, by its entry in `table`.
+    #[inline(always)]
+    fn lookup(self, table: [u8; 16], indices: Self::V) -> Self::V {
+        cast(cast::<_, [u8; 64]>(indices).map(|index| table[usize::from(index % 16)]))
+    }
+
+    /// Widens 16 F16 numbers.
+    #[inline(always)]
+    fn widen_f16(self, bytes: [u8; 32]) -> Self::V {
+        cast(cast::<_, [f16; LANES]>(bytes).map(f16::to_f32))
+    }
+
+    /// Rounds to F16, ties to even.
+    #[inline(always)]
+    fn narrow_f16(self, a: Self::V) -> [u8; 32] {
+        cast(cast::<_, [f32; LANES]>(a).map(f16::from_f32))
+    }
+
+    #[inline(always)]
+    fn widen_u16(self, bytes: [u8; 32]) -> Self::V {
+        cast(cast::<_, [u16; LANES]>(bytes).map(u32::from))
+    }
+
+    /// The low half of each lane.
+    #[inline(always)]
+    fn narrow_u16(self, a: Self::V) -> [u8; 32] {
+        cast(cast::<_, [u32; LANES]>(a).map(|lane| lane as u16))
+    }
+
+    #[inline(always)]
+    fn widen_i8(self, bytes: [u8; LANES]) -> Self::V {
+        cast(bytes.map(|byte| i32::from(byte.cast_signed())))
+    }
+
+    /// The low byte of each lane.
+    #[inline(always)]
+    fn narrow_u8(self, a: Self::V) -> [u8; LANES] {
+        cast::<_, [u32; LANES]>(a).map(|lane| lane as u8)
+    }
+
+    /// Reads four words from each of 16 rows that are `stride` bytes apart. Vector `i` has each row's word `i`.
+    #[inline(always)]
+    fn transpose(self, bytes: &[u8], stride: usize) -> [Self::V; 4] {
+        let mut words = [[0u32; LANES]; 4];
+        for row in 0..LANES {
+            let four: [u32; 4] = bytemuck::pod_read_unaligned(&bytes[row * stride..][..16]);
+            for word in 0..4 {
+                words[word][row] = four[word];
+            }
+        }
+        words.map(cast)
+    }
+}
+
+/// The start of the rows that [`Simd::transpose`] reads, once they are known to be in bounds.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[inline(always)]
+fn sixteen_rows(bytes: &[u8], stride: usize) -> *const u8 {
+    assert!(stride.checked_mul(LANES - 1).is_some_and(|last| bytes.len().saturating_sub(last) >= 16));
+    bytes.as_ptr()
+}
+
+/// Overrides primitives with an expression of intrinsics on each of a vector's `$count` registers.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! per_register {
+    ($count:literal: $($name:ident($first:ident $(, $other:ident)*): $register:ty => $result:expr;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $first: Self::V $(, $other: Self::V)*) -> Self::V {
+            let mut registers: [$register; $count] = bytemuck::cast($first);
+            $(let $other: [$register; $count] = bytemuck::cast($other);)*
+            for index in 0..$count {
+                let ($first, $($other),*) = (registers[index], $($other[index]),*);
+                // SAFETY: `self` proves that the CPU has these instructions, and none of them touches memory.
+                registers[index] = bytemuck::cast(unsafe { $result });
+            }
+            bytemuck::cast(registers)
+        }
+    )*};
+}
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+use per_register;
