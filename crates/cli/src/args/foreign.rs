@@ -1,0 +1,195 @@
+//! llama.cpp's flags that puna does not act on. One that only tunes gets a notice; any other is refused.
+
+use std::ffi::OsStr;
+
+use anyhow::{Result, bail};
+
+/// What follows a flag.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Takes {
+    Nothing,
+    Value,
+    /// Perhaps `on`, `off` or the like.
+    Switch,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    /// It could change speed or looks, never results, for this reason.
+    Tuning(&'static str),
+    /// It asks for this feature.
+    Lacking(&'static str),
+}
+
+pub struct Flag {
+    /// Its spellings, without the leading dashes.
+    names: &'static str,
+    pub takes: Takes,
+    verdict: Verdict,
+    /// The values that ask for what puna does anyway. `on` covers the bare flag.
+    harmless: &'static str,
+    /// After `LLAMA_ARG_`.
+    variable: &'static str,
+}
+
+const fn flag(names: &'static str, takes: Takes, verdict: Verdict) -> Flag {
+    Flag { names, takes, verdict, harmless: "", variable: "" }
+}
+
+impl Flag {
+    const fn unless(self, harmless: &'static str) -> Self {
+        Self { harmless, ..self }
+    }
+
+    const fn or_variable(self, variable: &'static str) -> Self {
+        Self { variable, ..self }
+    }
+}
+
+use Takes::{Nothing, Switch, Value};
+use Verdict::{Lacking, Tuning};
+
+const NO_GPU: Verdict = Tuning("puna runs on the CPU");
+const THREADS: Verdict = Tuning("puna manages its own threads");
+const MEMORY: Verdict = Tuning("puna manages its own memory");
+const LOOKS: Verdict = Tuning("puna has one style of output");
+const DRAFTS: Verdict = Lacking("speculative decoding");
+const YARN: Verdict = Lacking("changing YaRN's finer settings");
+const DRY: Verdict = Lacking("DRY sampling");
+const REASONING: Verdict = Lacking("control of reasoning");
+
+#[rustfmt::skip]
+static FLAGS: &[Flag] = &[
+    // What puna does anyway.
+    flag("jinja", Nothing, LOOKS).unless("on"),
+    flag("no-context-shift", Nothing, MEMORY).unless("on"),
+
+    flag("fa flash-attn", Switch, Tuning("attention is always tiled")).unless("on auto").or_variable("FLASH_ATTN"),
+    flag("ngl gpu-layers n-gpu-layers", Value, NO_GPU).unless("0 auto").or_variable("N_GPU_LAYERS"),
+    flag("sm split-mode ts tensor-split mg main-gpu ncmoe n-cpu-moe fitt fit-target fitc fit-ctx", Value, NO_GPU),
+    flag("ot override-tensor", Value, NO_GPU),
+    flag("cmoe cpu-moe kvo kv-offload op-offload bs backend-sampling", Nothing, NO_GPU),
+    flag("nkvo no-kv-offload nopo no-op-offload no-host fit", Switch, NO_GPU),
+    flag("poll poll-batch prio prio-batch numa C cpu-mask Cr cpu-range cpu-strict", Value, THREADS),
+    flag("Cb cpu-mask-batch Crb cpu-range-batch cpu-strict-batch", Value, THREADS),
+    flag("kvu kv-unified no-kvu no-kv-unified swa-full warmup no-warmup repack ndio no-direct-io", Nothing, MEMORY),
+    flag("dt defrag-thold np parallel", Value, MEMORY),
+    flag("dio direct-io", Switch, MEMORY),
+    flag("keep", Value, Tuning("the context is never shifted")).unless("0"),
+    flag("co color log-colors", Switch, LOOKS),
+    flag("lv verbosity log-verbosity ptc print-token-count", Value, LOOKS),
+    flag("log-prefix no-log-prefix log-timestamps no-log-timestamps simple-io", Nothing, LOOKS),
+    flag("v verbose progress", Nothing, LOOKS),
+
+    flag("dev device", Value, Lacking("devices other than the CPU")).unless("none auto cpu").or_variable("DEVICE"),
+    flag("list-devices", Nothing, Lacking("devices other than the CPU")),
+    flag("rpc", Value, Lacking("running on other machines")).or_variable("RPC"),
+    flag("dr docker-repo", Value, Lacking("Docker repositories")).or_variable("DOCKER_REPO"),
+    flag("lora lora-scaled", Value, Lacking("LoRA adapters")),
+    flag("control-vector control-vector-scaled control-vector-layer-range", Value, Lacking("control vectors")),
+    flag("mm mmproj mmu mmproj-url image audio", Value, Lacking("images or audio")).or_variable("MMPROJ"),
+    flag("md model-draft spec-draft-model hfd hf-repo-draft", Value, DRAFTS).or_variable("MODEL_DRAFT"),
+    flag("draft draft-n draft-max spec-draft-n-max draft-min spec-draft-n-min draft-p-min", Value, DRAFTS).unless("0"),
+    flag("spec-type", Value, DRAFTS).unless("none"),
+    flag("grammar grammar-file", Value, Lacking("grammars")),
+    flag("j json-schema jf json-schema-file", Value, Lacking("JSON schemas")),
+    flag("typical typical-p", Value, Lacking("typical sampling")).unless("1"),
+    flag("top-n-sigma top-nsigma", Value, Lacking("top-n-sigma sampling")).unless("-1 0"),
+    flag("dry-multiplier", Value, DRY).unless("0"),
+    flag("dry-base", Value, DRY).unless("1.75"),
+    flag("dry-allowed-length", Value, DRY).unless("2"),
+    flag("dry-penalty-last-n", Value, DRY).unless("-1 0"),
+    flag("dry-sequence-breaker", Value, DRY),
+    flag("xtc-probability", Value, Lacking("XTC sampling")).unless("0"),
+    flag("xtc-threshold", Value, Lacking("XTC sampling")).unless("0.1 1"),
+    flag("dynatemp-range", Value, Lacking("dynamic temperature")).unless("0"),
+    flag("dynatemp-exp", Value, Lacking("dynamic temperature")).unless("1"),
+    flag("mirostat", Value, Lacking("Mirostat")).unless("0"),
+    flag("mirostat-lr", Value, Lacking("Mirostat")).unless("0.1"),
+    flag("mirostat-ent", Value, Lacking("Mirostat")).unless("5"),
+    flag("adaptive-target adaptive-decay", Value, Lacking("adaptive-p sampling")),
+    flag("samplers sampler-seq sampling-seq", Value, Lacking("reordering the samplers")),
+    flag("rea reasoning", Switch, REASONING).unless("auto").or_variable("REASONING"),
+    flag("reasoning-format", Value, REASONING).unless("none auto").or_variable("THINK"),
+    flag("reasoning-budget", Value, REASONING).unless("-1").or_variable("THINK_BUDGET"),
+    flag("reasoning-budget-message", Value, REASONING),
+    flag("no-jinja", Nothing, Lacking("chat without Jinja templates")),
+    flag("prompt-cache", Value, Lacking("saving prompts to a file")),
+    flag("prompt-cache-all prompt-cache-ro", Nothing, Lacking("saving prompts to a file")),
+    flag("context-shift", Nothing, Lacking("context shifting")).unless("off").or_variable("CONTEXT_SHIFT"),
+    flag("gan grp-attn-n", Value, Lacking("self-extension")).unless("1").or_variable("GRP_ATTN_N"),
+    flag("gaw grp-attn-w", Value, Lacking("self-extension")).unless("512"),
+    flag("yarn-ext-factor", Value, YARN).unless("-1").or_variable("YARN_EXT_FACTOR"),
+    flag("yarn-attn-factor", Value, YARN).unless("-1").or_variable("YARN_ATTN_FACTOR"),
+    flag("yarn-beta-slow", Value, YARN).unless("-1").or_variable("YARN_BETA_SLOW"),
+    flag("yarn-beta-fast", Value, YARN).unless("-1").or_variable("YARN_BETA_FAST"),
+    flag("in-prefix in-suffix", Value, Lacking("text around each input")),
+    flag("in-prefix-bos", Nothing, Lacking("text around each input")),
+    flag("mli multiline-input", Nothing, Lacking("multi-line mode (end a line with \\ instead)")),
+    flag("bf binary-file", Value, Lacking("binary prompts")),
+    flag("verbose-prompt", Nothing, Lacking("listing the prompt's tokens here (use `puna tokenize`)")),
+    flag("check-tensors", Nothing, Lacking("checking every weight")),
+    flag("log-file oe output-err", Value, Lacking("a second output")),
+    flag("embd embeddings", Switch, Lacking("embeddings")).unless("off"),
+    flag("pps tgs", Nothing, Lacking("that kind of benchmark")),
+];
+
+pub fn find(name: &str) -> Option<&'static Flag> {
+    FLAGS.iter().find(|flag| flag.names.split(' ').any(|known| known == name))
+}
+
+/// Whether a word is the value of a [`Takes::Switch`] flag, or a list of such.
+pub fn is_switch(word: &str) -> bool {
+    word.split(',').all(|value| ["on", "off", "auto"].iter().any(|known| means(value, known)))
+}
+
+fn means(value: &str, known: &str) -> bool {
+    let spellings = match known {
+        "on" => &["on", "1", "true", "enabled"][..],
+        "off" => &["off", "0", "false", "disabled"],
+        _ => &[known],
+    };
+    spellings.iter().any(|spelling| value.eq_ignore_ascii_case(spelling))
+        || value.parse::<f64>().is_ok_and(|number| known.parse() == Ok(number))
+}
+
+/// The flags of this kind that the user gave.
+#[derive(Default)]
+pub struct Given {
+    seen: Vec<&'static str>,
+    /// Each reason for having no effect, with the flags that it covers.
+    idle: Vec<(&'static str, Vec<String>)>,
+}
+
+impl Given {
+    pub fn add(&mut self, flag: &'static Flag, spelling: &str, value: Option<&OsStr>) -> Result<()> {
+        self.seen.push(flag.names);
+        let value = value.map_or("on".into(), OsStr::to_string_lossy);
+        if flag.harmless.split_whitespace().any(|known| means(&value, known)) {
+            return Ok(());
+        }
+        match flag.verdict {
+            Lacking(feature) => bail!("puna does not support {feature} yet; remove {spelling}"),
+            Tuning(reason) => match self.idle.iter_mut().find(|(known, _)| *known == reason) {
+                Some((_, flags)) if flags.iter().any(|flag| flag == spelling) => {}
+                Some((_, flags)) => flags.push(spelling.into()),
+                None => self.idle.push((reason, vec![spelling.into()])),
+            },
+        }
+        Ok(())
+    }
+
+    /// Adds the `LLAMA_ARG_*` variables that no flag has overridden.
+    pub fn add_environment(&mut self) -> Result<()> {
+        for flag in FLAGS.iter().filter(|flag| !flag.variable.is_empty()) {
+            let name = format!("LLAMA_ARG_{}", flag.variable);
+            let value = std::env::var_os(&name).filter(|value| !value.is_empty() && !self.seen.contains(&flag.names));
+            value.map_or(Ok(()), |value| self.add(flag, &name, Some(&value)))?;
+        }
+        Ok(())
+    }
+
+    pub fn notices(self) -> impl Iterator<Item = String> {
+        self.idle.into_iter().map(|(reason, flags)| format!("no effect from {}: {reason}", flags.join(", ")))
+    }
+}

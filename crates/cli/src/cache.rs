@@ -1,0 +1,59 @@
+//! `pull`, `list` and `rm`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use indicatif::HumanDuration;
+use puna_hub::{Hub, Reference};
+
+use crate::args::source::SourceArgs;
+use crate::download::Progress;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct PullArgs {
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+#[derive(clap::Args)]
+pub struct RemoveArgs {
+    /// A name from `puna list`; owner/repo alone deletes all of that repository's files
+    #[arg(required = true, value_name = "MODEL")]
+    models: Vec<String>,
+}
+
+pub fn pull(args: &PullArgs) -> Result<()> {
+    let reference = args.source.remote_reference()?;
+    let mut progress = Progress::default();
+    let path = args.source.hub().pull(&reference, |event| progress.show(event))?;
+    Ok(writeln!(io::stdout(), "{}", path.display())?)
+}
+
+pub fn list() -> Result<()> {
+    let hub = Hub::from_env();
+    let models = hub.list()?;
+    if models.is_empty() {
+        output::status(format_args!("no models in {}; get one with `puna pull owner/repo`", hub.cache()?.display()));
+        return Ok(());
+    }
+    let rows = models.iter().map(|model| {
+        let age = HumanDuration(model.modified.elapsed().unwrap_or_default());
+        let state = if model.complete { "" } else { "incomplete" };
+        [model.reference.to_string(), output::bytes(model.bytes), format!("{age} ago"), state.to_owned()]
+    });
+    let heading = ["MODEL", "SIZE", "MODIFIED", ""].map(String::from);
+    Ok(output::table(&mut io::stdout().lock(), [heading].into_iter().chain(rows))?)
+}
+
+pub fn remove(args: &RemoveArgs) -> Result<()> {
+    let hub = Hub::from_env();
+    // A local path is read as one only to explain why it is not deleted.
+    let parse = |name: &String| Reference::remote(name).or_else(|error| Reference::local(name).map_err(|_| error));
+    let references: Vec<_> = args.models.iter().map(parse).collect::<Result<_, _>>()?;
+    for reference in references {
+        let freed = hub.remove(&reference)?;
+        output::status(format_args!("deleted {reference} ({})", output::bytes(freed)));
+    }
+    Ok(())
+}

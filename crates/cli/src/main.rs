@@ -1,0 +1,87 @@
+//! The `puna` command. Results go to standard output, and everything else to standard error.
+
+mod args;
+mod bench;
+mod cache;
+mod download;
+mod inspect;
+mod output;
+mod run;
+mod text;
+mod tokenize;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+/// Runs large language models.
+#[derive(Parser)]
+#[command(name = "puna", version, args_override_self = true, max_term_width = 110, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print no notices or progress, only errors
+    #[arg(long, global = true, visible_alias = "quiet", help_heading = "General")]
+    log_disable: bool,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  puna run HuggingFaceTB/SmolLM2-360M-Instruct     download a model and chat with it
+  puna run model.gguf -p \"Why is the sky blue?\"    answer once
+
+Short aliases also take one dash, as in llama.cpp: -hf, -sys, -no-cnv.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Chat with a model, or answer one prompt
+    Run(Box<run::Args>),
+    /// Show the tokens of a text
+    Tokenize(tokenize::Args),
+    /// Describe a model's files, settings and tensors
+    Inspect(inspect::Args),
+    /// Measure the speed of prompts and generation
+    Bench(Box<bench::Args>),
+    /// Download a model, or bring it up to date
+    Pull(cache::PullArgs),
+    /// List the downloaded models
+    #[command(visible_alias = "ls")]
+    List,
+    /// Delete downloaded models
+    Rm(cache::RemoveArgs),
+}
+
+fn main() -> ExitCode {
+    match dispatch() {
+        Ok(code) => code,
+        // The reader has all that it wants, as with `| head`.
+        Err(error)
+            if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            output::error(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch() -> anyhow::Result<ExitCode> {
+    let (matches, notices) = args::parse(Cli::command(), std::env::args_os())?;
+    let cli = Cli::from_arg_matches(&matches)?;
+    output::set_quiet(cli.log_disable);
+    notices.into_iter().for_each(output::notice);
+    match cli.command {
+        Some(Command::Run(args)) => return run::run(&args),
+        Some(Command::Tokenize(args)) => tokenize::run(&args)?,
+        Some(Command::Inspect(args)) => inspect::run(&args)?,
+        Some(Command::Bench(args)) => bench::run(&args)?,
+        Some(Command::Pull(args)) => cache::pull(&args)?,
+        Some(Command::List) => cache::list()?,
+        Some(Command::Rm(args)) => cache::remove(&args)?,
+        None => Cli::command().print_help()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

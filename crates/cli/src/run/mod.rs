@@ -1,0 +1,184 @@
+//! `run`: a chat, or one answer.
+
+mod conversation;
+mod input;
+mod interrupt;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+use puna::{ErrorKind, Finish, LoadOptions, Model};
+use serde_json::{Map, Value};
+
+use crate::args::load::{LoadArgs, with};
+use crate::args::sampling::SamplingArgs;
+use crate::args::source::SourceArgs;
+use crate::{output, text};
+use conversation::Conversation;
+use input::{Input, Turn};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Answer this and exit; by default, whatever is piped in
+    #[arg(short, long)]
+    prompt: Option<String>,
+    /// Read the prompt from a file, or from standard input for -; it follows any -p
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// Instructions for the whole chat
+    #[arg(long, visible_alias = "sys", value_name = "TEXT")]
+    system_prompt: Option<String>,
+    /// The same, from a file
+    #[arg(long, visible_alias = "sysf", value_name = "FILE", conflicts_with = "system_prompt")]
+    system_prompt_file: Option<PathBuf>,
+    /// Go on after the first reply, with each line of input as a turn
+    #[arg(short, long, aliases = ["if", "interactive-first"])]
+    interactive: bool,
+    /// The same, and insist on a chat template
+    #[arg(long, visible_alias = "cnv", overrides_with = "no_conversation")]
+    conversation: bool,
+    /// Continue raw text, without the chat template
+    #[arg(long, visible_alias = "no-cnv")]
+    no_conversation: bool,
+    /// Exit after one reply
+    #[arg(long, visible_alias = "st")]
+    single_turn: bool,
+    /// End a reply at this text; may be repeated
+    #[arg(short, long, visible_alias = "stop", value_name = "TEXT")]
+    reverse_prompt: Vec<String>,
+    /// Obey \n, \t and other escapes in files too, not only in flags
+    #[arg(short, long, overrides_with = "no_escape")]
+    escape: bool,
+    /// Leave all backslashes as they are
+    #[arg(long)]
+    no_escape: bool,
+    /// Print the prompt before its reply
+    #[arg(long, overrides_with = "no_display_prompt")]
+    display_prompt: bool,
+    #[arg(long, hide = true)]
+    no_display_prompt: bool,
+    /// Show control tokens in replies
+    #[arg(long, visible_alias = "sp")]
+    special: bool,
+    /// Report token counts and speeds after each reply
+    #[arg(short, long, visible_alias = "perf", overrides_with = "no_perf")]
+    verbose: bool,
+    #[arg(long, hide = true)]
+    no_perf: bool,
+    /// Replace the chat template: Jinja source, or chatml, llama2 or llama3
+    #[arg(long, env = "LLAMA_ARG_CHAT_TEMPLATE", value_name = "TEMPLATE")]
+    chat_template: Option<String>,
+    /// The same, from a file
+    #[arg(long, env = "LLAMA_ARG_CHAT_TEMPLATE_FILE", value_name = "FILE", conflicts_with = "chat_template")]
+    chat_template_file: Option<PathBuf>,
+    /// Variables for the chat template, as a JSON object
+    #[arg(long, env = "LLAMA_CHAT_TEMPLATE_KWARGS", value_name = "JSON", value_parser = parse_object)]
+    chat_template_kwargs: Option<Map<String, Value>>,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    #[command(flatten)]
+    load: LoadArgs,
+}
+
+fn parse_object(text: &str) -> Result<Map<String, Value>, String> {
+    serde_json::from_str(text).map_err(|error| format!("it is not a JSON object ({error})"))
+}
+
+impl Args {
+    fn typed_text(&self, text: &str) -> Result<String> {
+        if self.no_escape { Ok(text.into()) } else { text::unescape(text) }
+    }
+
+    /// Files often hold code, whose backslashes are its own.
+    fn file_text(&self, contents: &str) -> Result<String> {
+        let contents = text::without_final_newline(contents);
+        if self.escape { text::unescape(contents) } else { Ok(contents.into()) }
+    }
+
+    fn text_of(&self, typed: &Option<String>, file: &Option<PathBuf>) -> Result<Option<String>> {
+        let typed = typed.iter().map(|text| self.typed_text(text));
+        let read = file.iter().map(|file| self.file_text(&text::read(file)?));
+        let parts: Vec<_> = typed.chain(read).collect::<Result<_>>()?;
+        Ok((!parts.is_empty()).then(|| parts.join("\n\n")))
+    }
+
+    fn load(&self, path: PathBuf, options: LoadOptions) -> Result<Model> {
+        let model = Model::load_with(path, &options.parallel(1))?;
+        let (context, trained) = (model.context(), model.trained_context());
+        if context > trained {
+            output::notice(format_args!("the context is {context} tokens, but the model was trained on {trained}"));
+        } else if context < trained && self.load.context().is_none() {
+            output::notice(format_args!("memory allows a context of {context} of the model's {trained} tokens"));
+        }
+        Ok(model)
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let reference = args.source.reference()?;
+    let template = args.chat_template_file.as_deref().map(text::read).transpose()?.or(args.chat_template.clone());
+    let wants_template = args.conversation || template.is_some() || args.chat_template_kwargs.is_some();
+    let options = with(args.load.options()?, template, LoadOptions::chat_template);
+    let system = args.text_of(&args.system_prompt, &args.system_prompt_file)?;
+    let wants_chat = wants_template || system.is_some();
+    ensure!(
+        !(wants_chat && args.no_conversation),
+        "-no-cnv continues raw text, which has no system prompt or chat template; remove one or the other"
+    );
+    let stops = args.reverse_prompt.iter().map(|stop| args.typed_text(stop)).collect::<Result<_>>()?;
+    let prompt = args.text_of(&args.prompt, &args.file)?;
+
+    let model = args.load(args.source.fetch(&reference)?, options)?;
+    if wants_chat && !model.has_chat_template() {
+        bail!("the model has no chat template; add one, as in --chat-template chatml, or drop the chat's flags");
+    }
+    let is_chat = model.has_chat_template() && !args.no_conversation;
+    let at_terminal = io::stdin().is_terminal();
+    let reads_turns = args.interactive || args.conversation || at_terminal && prompt.is_none();
+    let mut conversation = Conversation::new(&model, args, is_chat, system, stops);
+
+    if reads_turns && !args.single_turn || at_terminal && prompt.is_none() {
+        interrupt::install()?;
+        if at_terminal && !is_chat {
+            output::notice("there is no chat template in use, so the model continues what you type");
+        }
+        return converse(&mut conversation, prompt, args.single_turn);
+    }
+    if prompt.is_some() && input::has_unread_input() {
+        output::notice("standard input is not read beside -p or -f; add `-f -` to append it, or -i to chat");
+    }
+    let prompt = prompt.map_or_else(|| args.file_text(&text::read_stdin()?), Ok)?;
+    ensure!(!prompt.is_empty() || !is_chat, "the prompt is empty; give one with -p, or run in a terminal to chat");
+    interrupt::install()?;
+    let finish = conversation.reply(&prompt, io::stdout().is_terminal())?;
+    Ok(if finish == Finish::Cancelled { ExitCode::from(interrupt::EXIT_CODE) } else { ExitCode::SUCCESS })
+}
+
+fn converse(conversation: &mut Conversation, first: Option<String>, single_turn: bool) -> Result<ExitCode> {
+    let mut input = Input::open()?;
+    let mut first = first.map(Turn::Say);
+    loop {
+        match first.take().map_or_else(|| input.next_turn(), Ok)? {
+            Turn::End => break,
+            Turn::Clear => conversation.clear(),
+            Turn::Say(text) => match conversation.reply(&text, true) {
+                Ok(_) if single_turn => break,
+                Ok(_) => {}
+                // Someone at a terminal can try again.
+                Err(error) if input.is_terminal() && is_too_long(&error) => {
+                    output::error(format_args!("{error} (-c), or start afresh with /clear"));
+                }
+                Err(error) => return Err(error),
+            },
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn is_too_long(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &puna::Error| matches!(error.kind(), ErrorKind::PromptTooLong { .. }))
+}

@@ -1,0 +1,41 @@
+//! Runs large language models from GGUF files, Hugging Face folders and hub repositories.
+//!
+//! ```no_run
+//! use puna::{Event, Message, Model, Request};
+//!
+//! let model = Model::load("HuggingFaceTB/SmolLM2-360M-Instruct")?;
+//! for event in model.generate(Request::chat([Message::user("Why is the sky blue?")]))? {
+//!     if let Event::Text(text) = event? {
+//!         print!("{text}");
+//!     }
+//! }
+//! # Ok::<(), puna::Error>(())
+//! ```
+//!
+//! A [`Model`] runs on threads of its own, and batches all its requests, from any thread, into shared steps. On one
+//! machine a request with a [seed](Request::seed) gets the same reply whatever runs beside it, and on any number of
+//! threads. Dropping a [`Generation`] cancels it.
+
+mod defaults;
+mod error;
+mod generation;
+#[doc(hidden)]
+pub mod internal;
+mod memory;
+mod model;
+mod options;
+mod request;
+mod source;
+mod tokenizer;
+
+pub use error::{Error, ErrorKind, Result};
+pub use generation::{Canceller, Event, Finish, Generation, Logprob, Reply, Summary, Token};
+pub use model::Model;
+pub use options::{LoadOptions, MetadataValue, RopeScaling};
+pub use request::{Message, Request};
+pub use source::{Download, Source};
+pub use tokenizer::{EncodeOptions, Tokenizer};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;

@@ -1,0 +1,152 @@
+//! Divides the machine's memory between weights and cache.
+
+use puna_engine::pages_needed;
+use puna_plan::{Capacity, MemoryNeed, PAGE_TOKENS};
+
+use crate::{Error, ErrorKind, Result};
+
+/// For the program, the tokenizer and a step's activations.
+const OVERHEAD_BYTES: u64 = 150_000_000;
+
+/// A default context is not shrunk below this: it is better to be refused.
+const LEAST_DEFAULT_CONTEXT: usize = 256;
+
+/// What a model asks of memory.
+pub(crate) struct Demand {
+    pub weight_bytes: u64,
+    /// Whether the weights must be held in memory, however large.
+    pub must_hold_weights: bool,
+    /// Each memory group's need, and the bytes in one of its pages.
+    pub groups: Vec<(MemoryNeed, u64)>,
+    pub trained_context: usize,
+    pub context: Option<usize>,
+    pub parallel: usize,
+    pub step_tokens: usize,
+}
+
+/// What it gets.
+#[derive(Debug)]
+pub(crate) struct Grant {
+    /// Otherwise they stay in the mapping, for the system to page in and out.
+    pub holds_weights: bool,
+    pub context: usize,
+    pub capacity: Capacity,
+}
+
+impl Demand {
+    pub fn grant(&self, memory_bytes: u64) -> Result<Grant> {
+        let free = memory_bytes.saturating_sub(OVERHEAD_BYTES);
+        if self.must_hold_weights && self.weight_bytes > free {
+            let kind = ErrorKind::OutOfMemory { needed_bytes: self.weight_bytes, available_bytes: free };
+            let (needed, free) = (amount(self.weight_bytes), amount(free));
+            let cure = "let them stay mapped, or use a smaller model";
+            return Err(Error::new(
+                kind,
+                format!("the weights need {needed} of memory, but {free} is available; {cure}"),
+            ));
+        }
+        let holds_weights = self.must_hold_weights || self.weight_bytes <= free / 8 * 7;
+        let room = if holds_weights { free - self.weight_bytes } else { free / 8 };
+
+        let least = LEAST_DEFAULT_CONTEXT.min(self.trained_context);
+        let context = self.context.unwrap_or_else(|| self.longest_within(room, self.trained_context).max(least));
+        let needed = self.cache_bytes(context);
+        if needed > room {
+            let cure = match self.longest_within(room, context) {
+                0 => "use a smaller model".to_owned(),
+                longest => format!("lower the context to {longest} or less"),
+            };
+            let message = format!(
+                "a context of {context} tokens needs {} of cache, but {} of this machine's {} of memory is left beside \
+                 the weights; {cure}",
+                amount(needed),
+                amount(room),
+                amount(memory_bytes),
+            );
+            return Err(Error::new(ErrorKind::OutOfMemory { needed_bytes: needed, available_bytes: room }, message));
+        }
+
+        // Requests share one pool, and wait or are pre-empted when it is full, so it need not hold all their contexts.
+        let sequences = self.parallel.min(self.step_tokens);
+        let pool_bytes = needed.saturating_mul(sequences as u64).min(room / 4 * 3).max(needed);
+        let pages = |&(need, _): &(MemoryNeed, u64)| {
+            let one_context = pages_needed(need, context, self.step_tokens) as u128;
+            (one_context * u128::from(pool_bytes) / u128::from(needed.max(1))) as usize
+        };
+        let rows = self.step_tokens.min(context.saturating_mul(sequences));
+        let capacity = Capacity { rows, outputs: sequences, pages: self.groups.iter().map(pages).collect() };
+        Ok(Grant { holds_weights, context, capacity })
+    }
+
+    fn cache_bytes(&self, context: usize) -> u64 {
+        let of_group = |&(need, bytes)| (pages_needed(need, context, self.step_tokens) as u64).saturating_mul(bytes);
+        self.groups.iter().map(of_group).fold(0, u64::saturating_add)
+    }
+
+    /// The longest context up to `limit` whose cache fits in `room`.
+    fn longest_within(&self, room: u64, limit: usize) -> usize {
+        let (mut fitting, mut bound) = (0, limit.div_ceil(PAGE_TOKENS));
+        while fitting < bound {
+            let pages = bound - (bound - fitting) / 2;
+            if self.cache_bytes(pages.saturating_mul(PAGE_TOKENS)) <= room {
+                fitting = pages;
+            } else {
+                bound = pages - 1;
+            }
+        }
+        fitting.saturating_mul(PAGE_TOKENS).min(limit)
+    }
+}
+
+fn amount(bytes: u64) -> String {
+    if bytes < 1_000_000_000 { format!("{} MB", bytes / 1_000_000) } else { format!("{:.1} GB", bytes as f64 / 1e9) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GB: u64 = 1_000_000_000;
+
+    /// 4 GB of weights, and a megabyte of cache a token.
+    fn demand() -> Demand {
+        Demand {
+            weight_bytes: 4 * GB,
+            must_hold_weights: false,
+            groups: vec![(MemoryNeed::FullAttention, 32_000_000)],
+            trained_context: 8000,
+            context: None,
+            parallel: 4,
+            step_tokens: 512,
+        }
+    }
+
+    #[test]
+    fn ample_memory_holds_every_request_s_whole_context() {
+        let grant = demand().grant(100 * GB).unwrap();
+        assert!(grant.holds_weights);
+        assert_eq!(grant.context, 8000);
+        assert_eq!(grant.capacity, Capacity { rows: 512, outputs: 4, pages: vec![1000] });
+    }
+
+    #[test]
+    fn the_default_context_shrinks_to_fit() {
+        let grant = demand().grant(4 * GB + OVERHEAD_BYTES + 3210 * 1_000_000).unwrap();
+        assert_eq!((grant.context, grant.capacity.pages), (3200, vec![100]));
+    }
+
+    #[test]
+    fn a_chosen_context_is_refused_with_the_numbers() {
+        let error = Demand { context: Some(6400), ..demand() }.grant(6 * GB + OVERHEAD_BYTES).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory { needed_bytes: 6_400_000_000, available_bytes: 2 * GB });
+        assert!(["6400 tokens", "6.4 GB", "2.0 GB", "1984"].iter().all(|part| error.to_string().contains(part)));
+        assert!(Demand { context: Some(usize::MAX), ..demand() }.grant(6 * GB).is_err());
+    }
+
+    #[test]
+    fn weights_larger_than_memory_stay_mapped_unless_that_is_forbidden() {
+        assert!(!demand().grant(3 * GB).unwrap().holds_weights);
+        let error = Demand { must_hold_weights: true, ..demand() }.grant(3 * GB).unwrap_err();
+        assert!(error.to_string().contains("4.0 GB"), "{error}");
+    }
+}

@@ -1,0 +1,281 @@
+//! How a model is loaded.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use puna_cpu::{CacheTypes, CpuOptions, Isa, Weights};
+use puna_format::{Checkpoint, Settings, TensorType, Value};
+use puna_models::Overrides;
+
+use crate::{Download, Error, Result, Source};
+
+/// More than any machine has, and few enough that a slip of the keyboard cannot exhaust the system.
+const MOST_THREADS: usize = 1024;
+
+/// Settings for [`Model::load_with`](crate::Model::load_with). They are checked when the model loads.
+///
+/// ```no_run
+/// let options = puna::LoadOptions::new().context(4096).threads(4);
+/// let model = puna::Model::load_with("model.gguf", &options)?;
+/// # Ok::<(), puna::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LoadOptions {
+    pub(crate) overrides: Overrides,
+    pub(crate) parallel: usize,
+    pub(crate) step_tokens: usize,
+    pub(crate) preload: bool,
+    repack: bool,
+    pub(crate) chat_template: Option<String>,
+    pub(crate) offline: bool,
+    pub(crate) download_folder: Option<PathBuf>,
+    pub(crate) hub_token: Option<Opaque<String>>,
+    pub(crate) on_download: Option<Opaque<Listener>>,
+    threads: Option<usize>,
+    prompt_threads: Option<usize>,
+    lock_memory: bool,
+    key_type: Option<String>,
+    value_type: Option<String>,
+    metadata: Vec<(String, MetadataValue)>,
+}
+
+type Listener = Arc<dyn Fn(Download<'_>) + Send + Sync>;
+
+/// Something that cannot be printed, or must not be.
+#[derive(Clone)]
+pub(crate) struct Opaque<T>(pub T);
+
+impl<T> fmt::Debug for Opaque<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+/// How positions are stretched beyond the context that a model was trained on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RopeScaling {
+    /// Not at all.
+    None,
+    /// All frequencies alike.
+    Linear,
+    /// By YaRN.
+    Yarn,
+}
+
+/// A value for [`LoadOptions::override_metadata`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum MetadataValue {
+    /// An integer.
+    Int(i64),
+    /// A real number.
+    Float(f64),
+    /// True or false.
+    Bool(bool),
+    /// A string.
+    Text(String),
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self {
+            overrides: Overrides::default(),
+            parallel: 16,
+            step_tokens: 512,
+            preload: false,
+            repack: true,
+            chat_template: None,
+            offline: false,
+            download_folder: None,
+            hub_token: None,
+            on_download: None,
+            threads: None,
+            prompt_threads: None,
+            lock_memory: false,
+            key_type: None,
+            value_type: None,
+            metadata: Vec::new(),
+        }
+    }
+}
+
+impl LoadOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most tokens in one request, prompt and reply together. Memory is taken only as tokens arrive.
+    ///
+    /// The default is the context that the model was trained on, or as much of it as fits in memory.
+    pub fn context(mut self, tokens: usize) -> Self {
+        self.overrides.context = Some(tokens);
+        self
+    }
+
+    /// The most requests that run at once; the others wait their turn. The default is 16.
+    pub fn parallel(self, requests: usize) -> Self {
+        Self { parallel: requests, ..self }
+    }
+
+    /// The most tokens in one step, over all requests. The default is 512.
+    pub fn step_tokens(self, tokens: usize) -> Self {
+        Self { step_tokens: tokens, ..self }
+    }
+
+    /// Threads to compute on. The default is one for each physical core that affinity and quotas allow.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Threads for steps of many tokens, if not the same as [`threads`](Self::threads).
+    pub fn prompt_threads(self, threads: usize) -> Self {
+        Self { prompt_threads: Some(threads), ..self }
+    }
+
+    /// Reads all weights into memory before returning. By default the model answers at once from its mapped files,
+    /// and reaches full speed a little later.
+    pub fn preload(self, preload: bool) -> Self {
+        Self { preload, ..self }
+    }
+
+    /// Whether weights are rearranged in memory for speed, as they are by default if they fit. Otherwise they stay in
+    /// the mapped files, which processes can share.
+    pub fn repack(self, repack: bool) -> Self {
+        Self { repack, ..self }
+    }
+
+    /// Keeps the weights from being swapped out.
+    pub fn lock_memory(self, lock_memory: bool) -> Self {
+        Self { lock_memory, ..self }
+    }
+
+    /// How the attention cache stores keys, by the type's GGUF name. The default is `f16`.
+    pub fn cache_key_type(self, name: impl Into<String>) -> Self {
+        Self { key_type: Some(name.into()), ..self }
+    }
+
+    /// How the attention cache stores values, by the type's GGUF name. The default is `f16`.
+    pub fn cache_value_type(self, name: impl Into<String>) -> Self {
+        Self { value_type: Some(name.into()), ..self }
+    }
+
+    /// Replaces the model's chat template with Jinja source, or with `chatml`, `llama2` or `llama3`.
+    pub fn chat_template(self, template: impl Into<String>) -> Self {
+        Self { chat_template: Some(template.into()), ..self }
+    }
+
+    /// Replaces the model's kind of RoPE scaling.
+    pub fn rope_scaling(mut self, scaling: RopeScaling) -> Self {
+        self.overrides.rope_scaling = Some(match scaling {
+            RopeScaling::None => puna_models::RopeScaling::None,
+            RopeScaling::Linear => puna_models::RopeScaling::Linear,
+            RopeScaling::Yarn => puna_models::RopeScaling::Yarn,
+        });
+        self
+    }
+
+    /// Stretches the context by this factor: linearly, unless the model or these options name another way.
+    pub fn rope_scale(mut self, factor: f32) -> Self {
+        self.overrides.rope_scale = Some(factor);
+        self
+    }
+
+    /// Replaces the base of the RoPE frequencies.
+    pub fn rope_freq_base(mut self, base: f32) -> Self {
+        self.overrides.rope_freq_base = Some(base);
+        self
+    }
+
+    /// Replaces the context that YaRN stretches.
+    pub fn yarn_original_context(mut self, tokens: usize) -> Self {
+        self.overrides.yarn_original_context = Some(tokens);
+        self
+    }
+
+    /// Sets a key of a GGUF file's metadata. The file is not changed.
+    pub fn override_metadata(mut self, key: impl Into<String>, value: MetadataValue) -> Self {
+        self.metadata.push((key.into(), value));
+        self
+    }
+
+    /// Uses only what is already downloaded, as `HF_HUB_OFFLINE` does.
+    pub fn offline(self, offline: bool) -> Self {
+        Self { offline, ..self }
+    }
+
+    /// Keeps downloads in this folder, in place of the Hugging Face cache.
+    pub fn download_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { download_folder: Some(folder.into()), ..self }
+    }
+
+    /// Signs in to the hub with this token, in place of `HF_TOKEN` or the stored one.
+    pub fn hub_token(self, token: impl Into<String>) -> Self {
+        Self { hub_token: Some(Opaque(token.into())), ..self }
+    }
+
+    /// Calls `listener`, on the loading thread, as a download advances.
+    pub fn on_download(self, listener: impl Fn(Download<'_>) + Send + Sync + 'static) -> Self {
+        Self { on_download: Some(Opaque(Arc::new(listener))), ..self }
+    }
+
+    /// Finds the model's files and applies the metadata overrides.
+    pub(crate) fn open(&self, source: Source) -> Result<Checkpoint> {
+        let mut checkpoint = Checkpoint::open(&source.fetch(self)?).map_err(Error::format)?;
+        for (key, value) in &self.metadata {
+            let Settings::Gguf(metadata) = checkpoint.settings_mut() else {
+                let cure = "edit a copy of its config.json instead";
+                return Err(Error::invalid(format!("{key:?} cannot be overridden in a safetensors model; {cure}")));
+            };
+            let value = match value.clone() {
+                MetadataValue::Int(number) => Value::I64(number),
+                MetadataValue::Float(number) => Value::F64(number),
+                MetadataValue::Bool(flag) => Value::Bool(flag),
+                MetadataValue::Text(text) => Value::String(text),
+            };
+            metadata.insert(key, value);
+        }
+        Ok(checkpoint)
+    }
+
+    /// Checks whatever needs no model, and gives the back end's share of the settings.
+    pub(crate) fn for_cpu(&self) -> Result<CpuOptions> {
+        let counts = [
+            ("context", self.overrides.context, usize::MAX),
+            ("number of parallel requests", Some(self.parallel), usize::MAX),
+            ("number of tokens in a step", Some(self.step_tokens), usize::MAX),
+            ("number of threads", self.threads, MOST_THREADS),
+            ("number of prompt threads", self.prompt_threads, MOST_THREADS),
+        ];
+        for (what, count, most) in counts {
+            match count {
+                Some(0) => return Err(Error::invalid(format!("the {what} is 0; give at least 1"))),
+                Some(count) if count > most => {
+                    return Err(Error::invalid(format!("the {what} is {count}; give at most {most}")));
+                }
+                _ => {}
+            }
+        }
+        let mut cpu = CpuOptions::new(Isa::detect().map_err(Error::invalid)?);
+        cpu.threads = self.threads.unwrap_or(cpu.threads);
+        cpu.batch_threads = self.prompt_threads.or(self.threads).unwrap_or(cpu.batch_threads);
+        cpu.lock_memory = self.lock_memory;
+        cpu.weights = match (self.preload, self.repack) {
+            (false, true) => Weights::Deferred,
+            (true, true) => Weights::Loaded,
+            (false, false) => Weights::Mapped,
+            (true, false) => return Err(Error::invalid("weights cannot be preloaded without repacking; choose one")),
+        };
+        let parse = |name: &Option<String>, default: TensorType| {
+            name.as_deref()
+                .map_or(Ok(default), str::parse)
+                .map_err(|error| Error::invalid(format!("cache type: {error}")))
+        };
+        cpu.cache =
+            CacheTypes { key: parse(&self.key_type, cpu.cache.key)?, value: parse(&self.value_type, cpu.cache.value)? };
+        Ok(cpu)
+    }
+}

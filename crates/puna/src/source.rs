@@ -1,0 +1,106 @@
+//! Where a model comes from.
+
+use std::path::{Path, PathBuf};
+
+use puna_hub::{Event, Hub, Reference};
+
+use crate::{Error, LoadOptions, Result};
+
+/// Names a model.
+///
+/// Text converts to an existing path, else a URL, else `owner/repo[:TYPE]`. A [`Path`] is only ever a path. For names
+/// that others supply, choose the constructor yourself.
+#[derive(Clone, Debug)]
+pub struct Source(Result<Reference>);
+
+impl Source {
+    /// A GGUF file, the first shard of a split one, or a Hugging Face folder.
+    pub fn path(path: impl Into<PathBuf>) -> Self {
+        Self(Ok(Reference::Local(path.into())))
+    }
+
+    /// `owner/repo` or `owner/repo:TYPE` on the hub. In a GGUF repository the default type is Q4_K_M.
+    pub fn repo(repo: &str) -> Self {
+        Self(Reference::repo(repo, None).map_err(Error::hub))
+    }
+
+    /// One file of the repository `owner/repo`, with its other shards.
+    pub fn repo_file(repo: &str, file: &str) -> Self {
+        Self(Reference::repo(repo, Some(file)).map_err(Error::hub))
+    }
+
+    /// A GGUF file on a web server.
+    pub fn url(url: &str) -> Self {
+        Self(Reference::url(url).map_err(Error::hub))
+    }
+
+    /// The path to open, after downloading whatever is missing.
+    pub(crate) fn fetch(self, options: &LoadOptions) -> Result<PathBuf> {
+        let mut hub = Hub::from_env();
+        if let Some(folder) = &options.download_folder {
+            hub = hub.with_cache(folder);
+        }
+        if let Some(token) = &options.hub_token {
+            hub = hub.with_token(&token.0);
+        }
+        if options.offline {
+            hub = hub.with_offline(true);
+        }
+        let report = |event: Event<'_>| {
+            if let Event::Started { file, done, total } | Event::Advanced { file, done, total } = event
+                && let Some(listener) = &options.on_download
+            {
+                (listener.0)(Download { file, bytes: done, total_bytes: total });
+            }
+        };
+        hub.fetch(&self.0?, report).map_err(Error::hub)
+    }
+}
+
+impl From<&str> for Source {
+    fn from(text: &str) -> Self {
+        Self(Reference::parse(text).map_err(Error::hub))
+    }
+}
+
+impl From<&String> for Source {
+    fn from(text: &String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<String> for Source {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<&Path> for Source {
+    fn from(path: &Path) -> Self {
+        Self::path(path)
+    }
+}
+
+impl From<&PathBuf> for Source {
+    fn from(path: &PathBuf) -> Self {
+        Self::path(path)
+    }
+}
+
+impl From<PathBuf> for Source {
+    fn from(path: PathBuf) -> Self {
+        Self::path(path)
+    }
+}
+
+/// How far a download has come. A model's files come one after another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Download<'a> {
+    /// The file's name.
+    pub file: &'a str,
+    /// Bytes on disk so far.
+    pub bytes: u64,
+    /// The file's size, if the server gives it.
+    pub total_bytes: Option<u64>,
+}
