@@ -45,7 +45,8 @@ pub struct Turns<'a> {
 /// Rotates the pairs at the start of `head`.
 pub fn rotate(isa: Isa, turns: Turns, head: &mut [f32]) {
     let angles = turns.cosines.iter().zip(turns.sines);
-    let turn = |x: &mut f32, y: &mut f32, (cos, sin): (&f32, &f32)| (*x, *y) = (*x * cos - *y * sin, *x * sin + *y * cos);
+    let turn =
+        |x: &mut f32, y: &mut f32, (cos, sin): (&f32, &f32)| (*x, *y) = (*x * cos - *y * sin, *x * sin + *y * cos);
     vectorize!(isa, _s => if turns.adjacent {
         for ([x, y], angle) in head.as_chunks_mut().0.iter_mut().zip(angles) {
             turn(x, y, angle);

@@ -82,7 +82,7 @@ pub(crate) struct Columns<'a> {
 }
 
 /// Columns between two calls to the prefetcher.
-const STEP: usize = 4;
+pub(crate) const STEP: usize = 4;
 
 /// Adds the products of `columns` to `panels` of the sums of `T` tokens. If `fresh`, those start from zero.
 #[inline(always)]

@@ -1,0 +1,103 @@
+//! The storage of a program's buffers. Those that are never live together share a slot.
+
+use puna_kernels::Grid;
+use puna_plan::{Capacity, Rows, Step};
+
+use crate::CpuError;
+use crate::program::{Buffer, Program, View};
+use crate::region::Region;
+
+/// Rows of numbers to read.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    /// From the first row's first number on.
+    pub numbers: &'a [f32],
+    pub stride: usize,
+    pub width: usize,
+}
+
+impl<'a> Source<'a> {
+    pub fn row(&self, row: usize) -> &'a [f32] {
+        &self.numbers[row * self.stride..][..self.width]
+    }
+}
+
+pub(crate) struct Values {
+    slots: Vec<Region<f32>>,
+    /// Each buffer's shape and slot. The last has no slot if it is all that leaves the stage.
+    buffers: Vec<(Buffer, Option<usize>)>,
+}
+
+impl Values {
+    pub fn new(program: &Program, capacity: &Capacity) -> Result<Self, CpuError> {
+        // Each slot's size, and the last instruction that needs what it holds.
+        let mut slots: Vec<(usize, usize)> = vec![];
+        let mut buffers = vec![];
+        for (index, &buffer) in program.buffers.iter().enumerate() {
+            let is_result = |view: View| view.buffer == index && view.width == buffer.width;
+            if index + 1 == program.buffers.len() && matches!(program.leaving[..], [view] if is_result(view)) {
+                buffers.push((buffer, None));
+                break;
+            }
+            let size = most_rows(capacity, buffer.rows).saturating_mul(buffer.width);
+            let free = (0..slots.len()).filter(|&slot| slots[slot].1 < index);
+            let slot = free.min_by_key(|&slot| slots[slot].0.abs_diff(size)).unwrap_or_else(|| {
+                slots.push((0, 0));
+                slots.len() - 1
+            });
+            slots[slot] = (slots[slot].0.max(size), buffer.last_use);
+            buffers.push((buffer, Some(slot)));
+        }
+        Ok(Self { slots: slots.iter().map(|slot| Region::new(slot.0)).collect::<Result<_, _>>()?, buffers })
+    }
+
+    /// Opens `buffer` for writing, and all the others for reading.
+    pub fn open<'a>(&'a mut self, buffer: usize, step: &Step, leaving: &'a mut [f32]) -> (Readable<'a>, Grid<'a, f32>) {
+        let (Buffer { rows, width, .. }, slot) = self.buffers[buffer];
+        let (before, rest) = self.slots.split_at_mut(slot.unwrap_or(0));
+        let (output, after) = match (slot, rest) {
+            (Some(_), [output, after @ ..]) => (&mut **output, after),
+            (_, all) => (leaving, all),
+        };
+        let readable = Readable { before, after, skipped: slot.iter().len(), buffers: &self.buffers };
+        (readable, Grid::new(&mut output[..step.count(rows) * width], width))
+    }
+
+    /// Copies out the leaving values, unless they were written in place.
+    pub fn leave(&self, views: &[View], step: &Step, mut leaving: &mut [f32]) {
+        let readable = Readable { before: &self.slots, after: &[], skipped: 0, buffers: &self.buffers };
+        for &view in views {
+            let (buffer, Some(_)) = self.buffers[view.buffer] else { return };
+            let (value, rest) = leaving.split_at_mut(step.count(buffer.rows) * view.width);
+            for (row, numbers) in value.chunks_mut(view.width).enumerate() {
+                numbers.copy_from_slice(readable.get(view).row(row));
+            }
+            leaving = rest;
+        }
+    }
+}
+
+/// The most rows that a value of this kind can have.
+pub(crate) fn most_rows(capacity: &Capacity, rows: Rows) -> usize {
+    match rows {
+        Rows::All => capacity.rows,
+        Rows::Selected => capacity.outputs,
+    }
+}
+
+/// All buffers but the one being written.
+#[derive(Clone, Copy)]
+pub(crate) struct Readable<'a> {
+    before: &'a [Region<f32>],
+    after: &'a [Region<f32>],
+    skipped: usize,
+    buffers: &'a [(Buffer, Option<usize>)],
+}
+
+impl<'a> Readable<'a> {
+    pub fn get(&self, view: View) -> Source<'a> {
+        let (buffer, Some(slot)) = self.buffers[view.buffer] else { unreachable!("nothing reads the result") };
+        let region = self.before.get(slot).unwrap_or_else(|| &self.after[slot - self.before.len() - self.skipped]);
+        Source { numbers: &region[view.first..], stride: buffer.width, width: view.width }
+    }
+}
