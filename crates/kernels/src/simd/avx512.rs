@@ -101,12 +101,6 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
     }
 
     #[inline(always)]
-    fn lookup(self, table: [u8; 16], indices: __m512i) -> __m512i {
-        // SAFETY: `self` proves that the CPU has AVX-512.
-        unsafe { _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(table)), indices) }
-    }
-
-    #[inline(always)]
     fn widen_f16(self, bytes: [u8; 32]) -> __m512i {
         // SAFETY: `self` proves that the CPU has AVX-512.
         cast(unsafe { _mm512_cvtph_ps(cast(bytes)) })
@@ -119,21 +113,9 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
     }
 
     #[inline(always)]
-    fn widen_u16(self, bytes: [u8; 32]) -> __m512i {
-        // SAFETY: `self` proves that the CPU has AVX-512.
-        unsafe { _mm512_cvtepu16_epi32(cast(bytes)) }
-    }
-
-    #[inline(always)]
     fn narrow_u16(self, a: __m512i) -> [u8; 32] {
         // SAFETY: `self` proves that the CPU has AVX-512.
         cast(unsafe { _mm512_cvtepi32_epi16(a) })
-    }
-
-    #[inline(always)]
-    fn widen_i8(self, bytes: [u8; 16]) -> __m512i {
-        // SAFETY: `self` proves that the CPU has AVX-512.
-        unsafe { _mm512_cvtepi8_epi32(cast(bytes)) }
     }
 
     #[inline(always)]

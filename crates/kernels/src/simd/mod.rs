@@ -133,12 +133,6 @@ pub(crate) trait Simd: Copy {
         cast(std::array::from_fn::<_, LANES, _>(|lane| lanes[lane ^ distance]))
     }
 
-    /// Replaces each byte, which is below 16, by its entry in `table`.
-    #[inline(always)]
-    fn lookup(self, table: [u8; 16], indices: Self::V) -> Self::V {
-        cast(cast::<_, [u8; 64]>(indices).map(|index| table[usize::from(index % 16)]))
-    }
-
     /// Widens 16 F16 numbers.
     #[inline(always)]
     fn widen_f16(self, bytes: [u8; 32]) -> Self::V {
@@ -151,20 +145,10 @@ pub(crate) trait Simd: Copy {
         cast(cast::<_, [f32; LANES]>(a).map(f16::from_f32))
     }
 
-    #[inline(always)]
-    fn widen_u16(self, bytes: [u8; 32]) -> Self::V {
-        cast(cast::<_, [u16; LANES]>(bytes).map(u32::from))
-    }
-
     /// The low half of each lane.
     #[inline(always)]
     fn narrow_u16(self, a: Self::V) -> [u8; 32] {
         cast(cast::<_, [u32; LANES]>(a).map(|lane| lane as u16))
-    }
-
-    #[inline(always)]
-    fn widen_i8(self, bytes: [u8; LANES]) -> Self::V {
-        cast(bytes.map(|byte| i32::from(byte.cast_signed())))
     }
 
     /// The low byte of each lane.

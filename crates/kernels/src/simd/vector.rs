@@ -215,10 +215,4 @@ impl<S: Simd> Ints<S> {
         let moved = if from >= to { self >> (from - to) as u32 } else { self << (to - from) as u32 };
         moved & ((((1 << count) - 1) << to) * 0x0101_0101)
     }
-
-    /// Replaces each byte, which is below 16, by its entry in `table`.
-    #[inline(always)]
-    pub fn lookup(self, table: [u8; 16]) -> Self {
-        Self(self.0, self.0.lookup(table, self.1))
-    }
 }

@@ -1,0 +1,10 @@
+//! The CPU stage on every instruction set, against the reference interpreter and against itself.
+
+#![allow(clippy::unwrap_used, reason = "tests")]
+
+mod attention;
+mod matrices;
+mod random;
+mod same_bits;
+mod stages;
+mod support;
