@@ -143,7 +143,7 @@ fn an_impossible_setting() {
 fn an_unknown_architecture() {
     let words = ["unknown architecture", "quagga"];
     changed(|metadata, _| drop(metadata.insert("general.architecture", "quagga".into())), &words);
-    configured("\"llama\"", "\"quagga\"", &words);
+    configured("LlamaForCausalLM", "quagga", &words);
 }
 
 #[test]
@@ -193,7 +193,7 @@ fn mistakes_on_the_command_line() {
     }
     puna("run -p a").fails(&["no model"]);
     puna("run nothing.gguf -p a").fails(&["not found", "nothing.gguf"]);
-    puna("rnu").fails(&["rnu", "run"]);
+    puna("tokenise").fails(&["tokenise", "tokenize"]);
     puna(&format!("run {GGUF}")).fails(&["empty"]);
     puna(&format!("run {GGUF}")).input(*b"caf\xe9").fails(&["UTF-8"]);
 }
