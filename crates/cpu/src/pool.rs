@@ -77,10 +77,10 @@ struct Bell {
 }
 
 impl Bell {
-    /// `ready` must read, and the waker write, with `SeqCst`.
-    fn wait(&self, stay_awake: bool, ready: impl Fn() -> bool) {
+    /// Stays awake for a while, and then [sleeps](Self::sleep).
+    fn wait(&self, ready: impl Fn() -> bool) {
         let mut began = None;
-        while stay_awake {
+        loop {
             for _ in 0..32 {
                 if ready() {
                     return;
@@ -88,11 +88,15 @@ impl Bell {
                 std::hint::spin_loop();
             }
             match began.get_or_insert_with(Instant::now).elapsed() {
-                waited if waited > STAY_AWAKE => break,
+                waited if waited > STAY_AWAKE => return self.sleep(ready),
                 waited if waited > SPIN => thread::yield_now(),
                 _ => {}
             }
         }
+    }
+
+    /// `ready` must read, and the waker write, with `SeqCst`.
+    fn sleep(&self, ready: impl Fn() -> bool) {
         let guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
         self.sleepers.fetch_add(1, SeqCst);
         let _guard = self.rung.wait_while(guard, |()| !ready());
@@ -160,7 +164,7 @@ impl Shared {
         let phase = &self.phase.0;
         let mut seen = 0;
         loop {
-            self.started.0.wait(seen > 0, || phase.number.load(SeqCst) != seen);
+            self.started.0.wait(|| phase.number.load(SeqCst) != seen);
             seen = phase.number.load(SeqCst);
             if phase.closing.load(SeqCst) {
                 return;
@@ -168,7 +172,7 @@ impl Shared {
             if thread < phase.threads.load(SeqCst) {
                 self.help(thread, &mut state);
             } else {
-                self.widened.0.wait(false, || thread < phase.threads.load(SeqCst));
+                self.widened.0.sleep(|| thread < phase.threads.load(SeqCst));
             }
         }
     }
@@ -224,7 +228,7 @@ impl<S> Pool<S> {
         shared.phase.0.number.fetch_add(1, SeqCst);
         shared.started.0.ring();
         shared.help(0, &mut self.own);
-        shared.finished.0.wait(true, || shared.unfinished.0.load(SeqCst) == 0);
+        shared.finished.0.wait(|| shared.unfinished.0.load(SeqCst) == 0);
         let panic = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(panic) = panic {
             resume_unwind(panic);

@@ -6,6 +6,7 @@ use super::{Floats, Simd};
 pub(crate) const ROUNDER: f32 = 12_582_912.0;
 
 /// `(2ˣ - 1) / x` on [-½, ½], highest power first: a minimax fit with a relative error in `2ˣ` below 1e-7.
+#[allow(clippy::approx_constant, reason = "the fit is near ln 2, and better than it")]
 const EXP2_POLYNOMIAL: [f32; 5] = [0.001_326_465_2, 0.009_671_519, 0.055_507_34, 0.240_222_42, 0.693_147];
 
 /// Smaller powers count as zero, which keeps slow denormal numbers out of the products that follow.
