@@ -1,18 +1,35 @@
-"""Writes crates/format/tests/fixtures with the reference packages: pip install gguf safetensors."""
+"""Writes crates/format/tests/fixtures with the reference packages: pip install gguf safetensors.
 
+Run it as `python tools/format_fixtures.py PATH/TO/libggml-base.so`. That library decodes what the package cannot.
+"""
+
+import ctypes
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
+from gguf import quants
 from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType
 from gguf.gguf_writer import GGUFWriter
-from gguf.quants import dequantize
 from safetensors.numpy import save_file
 
 FIXTURES = Path(__file__).resolve().parent.parent / "crates/format/tests/fixtures"
-DECODED = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"]
+NOT_WEIGHTS = {"Q8_1", "Q8_K", "I8", "I16", "I32", "I64", "F64"}
 ROWS, COLUMNS = 2, 512
+
+
+def decode(blocks: npt.NDArray[np.uint8], kind: GGMLQuantizationType) -> npt.NDArray[np.float32]:
+    values: npt.NDArray[np.float32]
+    try:
+        values = quants.dequantize(blocks, kind)
+    except NotImplementedError:
+        block_len, block_bytes = GGML_QUANT_SIZES[kind]
+        values = np.empty((*blocks.shape[:-1], blocks.shape[-1] // block_bytes * block_len), np.float32)
+        function = ctypes.CDLL(sys.argv[1])[f"dequantize_row_{kind.name.lower()}"]
+        function(blocks.ctypes, values.ctypes, ctypes.c_int64(values.size))
+    return values
 
 
 def random_blocks(kind: GGMLQuantizationType) -> npt.NDArray[np.uint8]:
@@ -23,7 +40,7 @@ def random_blocks(kind: GGMLQuantizationType) -> npt.NDArray[np.uint8]:
     while len(blocks) * block_len < ROWS * COLUMNS:
         block = rng.integers(0, 256, block_bytes, dtype=np.uint8)
         with np.errstate(all="ignore"):
-            if np.isfinite(dequantize(block, kind)).all():
+            if np.isfinite(decode(block, kind)).all():
                 blocks.append(block)
     return np.concatenate(blocks).reshape(ROWS, -1)
 
@@ -39,11 +56,21 @@ def write_blocks() -> None:
     writer = GGUFWriter(FIXTURES / "blocks.gguf", "test")
     for kind, sizes in GGML_QUANT_SIZES.items():
         writer.add_array(f"type.{kind.name}", [kind.value, *sizes])
-    for name in DECODED:
-        kind = GGMLQuantizationType[name]
+    for name, kind in GGMLQuantizationType.__members__.items():
+        if name in NOT_WEIGHTS:
+            continue
         blocks = random_blocks(kind)
         writer.add_tensor(name, blocks, raw_dtype=kind)
-        writer.add_tensor(f"{name}.decoded", dequantize(blocks, kind))
+        writer.add_tensor(f"{name}.decoded", decode(blocks, kind))
+    finish(writer)
+
+
+def write_codebooks() -> None:
+    """Every entry, since random blocks reach only a few."""
+    writer = GGUFWriter(FIXTURES / "codebooks.gguf", "test")
+    for kind in [quants.IQ2_XXS, quants.IQ2_XS, quants.IQ2_S, quants.IQ3_XXS, quants.IQ3_S, quants.IQ1_S]:
+        kind.init_grid()
+        writer.add_tensor(kind.qtype.name, kind.grid.astype(np.int8).flatten())
     finish(writer)
 
 
@@ -92,5 +119,6 @@ def write_checkpoint() -> None:
 if __name__ == "__main__":
     FIXTURES.mkdir(exist_ok=True)
     write_blocks()
+    write_codebooks()
     write_values()
     write_checkpoint()

@@ -12,6 +12,7 @@ mod hugging_face;
 mod layout;
 mod metadata;
 mod sniff;
+pub mod tables;
 mod tensor;
 mod tensor_type;
 mod text;

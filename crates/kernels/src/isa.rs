@@ -34,8 +34,16 @@ instruction_sets! {
     #[cfg(target_arch = "x86_64")] Avx2: simd::Avx2<false>,
     #[cfg(target_arch = "x86_64")] AvxVnni: simd::Avx2<true>,
     #[cfg(target_arch = "x86_64")] Avx512: simd::Avx512,
-    #[cfg(target_arch = "x86_64")] Avx512Bf16: simd::Avx512<true>,
+    #[cfg(target_arch = "aarch64")] Neon: simd::Neon<false, false>,
+    #[cfg(target_arch = "aarch64")] NeonDot: simd::Neon<true, false>,
+    #[cfg(target_arch = "aarch64")] NeonMatrix: simd::Neon<true, true>,
 }
+
+/// An extension of the fastest set that multiplies BF16 pairs. Only that one kernel is compiled for it.
+#[cfg(target_arch = "x86_64")]
+pub(crate) type NativeBf16 = simd::Avx512<true>;
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) type NativeBf16 = simd::Portable;
 
 /// Runs `$body`, force-inlined, with the instructions of `$isa` enabled and `$s` bound to its token.
 macro_rules! vectorize {
@@ -50,7 +58,7 @@ const VARIABLE: &str = "PUNA_ISA";
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Isa(pub(crate) Token);
+pub struct Isa(pub(crate) Token, pub(crate) Option<NativeBf16>);
 
 /// A name that is not that of an instruction set of this CPU.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -63,30 +71,29 @@ pub struct IsaError {
 impl Isa {
     /// All that this CPU has, slowest first.
     pub fn available() -> Vec<Self> {
-        detected().map(Self).collect()
+        let bf16 = NativeBf16::detect().filter(|_| cfg!(target_arch = "x86_64"));
+        let with_bf16 = detected().last().filter(|_| bf16.is_some()).map(|token| Self(token, bf16));
+        detected().map(|token| Self(token, None)).chain(with_bf16).collect()
     }
 
     /// The one that `PUNA_ISA` names, or else the fastest.
     pub fn detect() -> Result<Self, IsaError> {
         match std::env::var_os(VARIABLE).filter(|name| !name.is_empty()) {
             Some(name) => name.to_string_lossy().parse(),
-            None => Ok(Self(detected().last().unwrap_or(Token::Portable(simd::Portable)))),
+            None => Ok(Self::available().pop().unwrap_or(Self(Token::Portable(simd::Portable), None))),
         }
     }
 
     /// Whether BF16 matrices round their input to BF16. This is the one way in which instruction sets differ in bits.
     pub fn rounds_to_bf16(self) -> bool {
-        fn of<S: Simd>(_: S) -> bool {
-            S::BF16_DOT
-        }
-        dispatch!(self, s => of(s))
+        self.1.is_some()
     }
 
     fn name(self) -> &'static str {
         fn of<S: Simd>(_: S) -> &'static str {
             S::NAME
         }
-        dispatch!(self, s => of(s))
+        self.1.map_or_else(|| dispatch!(self, s => of(s)), of)
     }
 }
 

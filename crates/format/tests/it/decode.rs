@@ -1,3 +1,4 @@
+use puna_format::tables::{self, Codebook};
 use puna_format::{Checkpoint, TensorType};
 
 use crate::support::{fixture, metadata};
@@ -18,6 +19,24 @@ fn every_decoder_has_the_bits_of_the_gguf_package_at_any_alignment() {
         let mut out = vec![f32::NAN; expected.len()];
         ty.decode(&[&[0], &blocks.data[..]].concat()[1..], &mut out);
         assert_eq!(bits(&out), expected, "{ty} at an odd address");
+    }
+}
+
+#[test]
+fn codebooks_are_those_of_the_gguf_package() {
+    fn bytes<const N: usize>(book: &Codebook<N>) -> Vec<u8> {
+        (0..N * book.width).map(|i| book.value(i / book.width, i % book.width).cast_unsigned()).collect()
+    }
+    let file = Checkpoint::open(&fixture("codebooks.gguf")).unwrap();
+    for (name, found) in [
+        ("IQ2_XXS", bytes(&tables::IQ2_XXS)),
+        ("IQ2_XS", bytes(&tables::IQ2_XS)),
+        ("IQ2_S", bytes(&tables::IQ2_S)),
+        ("IQ3_XXS", bytes(&tables::IQ3_XXS)),
+        ("IQ3_S", bytes(&tables::IQ3_S)),
+        ("IQ1_S", bytes(&tables::IQ1)),
+    ] {
+        assert_eq!(found, *file.tensor(name).unwrap().data, "{name}");
     }
 }
 

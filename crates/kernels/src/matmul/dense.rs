@@ -182,9 +182,11 @@ impl<S: Simd, F: DenseFormat> Kernel<S> for Dense<F> {
     const UNPACKS: bool = !F::READY;
 
     #[inline(always)]
-    fn unpack(s: S, slab: &[u8], lines: &mut [Line]) -> usize {
+    fn unpack(s: S, slab: &[u8], lines: &mut [Line], pace: Pace) -> usize {
+        let share = pace.bytes / (SLAB_WORDS / F::WORDS);
         let places = lines.as_chunks_mut::<PANELS>().0.chunks_exact_mut(F::WORDS);
         for (column, lines) in slab.chunks_exact(Self::COLUMN_BYTES).zip(places) {
+            pace.ahead.advance(share);
             for word in 0..F::WORDS {
                 for panel in 0..PANELS {
                     lines[word][panel] = F::weights(s, &column[panel * LANES * F::UNIT_BYTES..], word).line();

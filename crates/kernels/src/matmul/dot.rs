@@ -1,7 +1,9 @@
 //! Exact sums of byte products, on whichever dot product the instruction set has.
 
-use super::inputs::Groups;
+use super::PANELS;
+use super::inputs::{Groups, Quantized};
 use crate::simd::{ByteDot, Ints, Simd};
+use crate::unroll::unroll;
 
 /// The integers that a format's weights are, and how they share scales.
 #[derive(Clone, Copy)]
@@ -55,9 +57,46 @@ impl Shape {
         weights.sub_bytes(Ints::splat(weights.0, u32::from_ne_bytes([excess; 4])))
     }
 
+    /// For each token and each panel of a tile, the products of 16 or 32 weights with the inputs from quad `first` on.
+    ///
+    /// `weights` gives the [ready](Self::ready) quads of a panel, from 0. They are `offset`, or need no start.
+    #[inline(always)]
+    pub fn dots<S: Simd, const T: usize>(
+        self,
+        s: S,
+        (inputs, offset): (&[Quantized; T], bool),
+        (first, count): (usize, usize),
+        weights: impl Fn(usize, usize) -> Ints<S>,
+    ) -> [[Ints<S>; PANELS]; T] {
+        let mut dots = [[Ints::splat(s, 0); PANELS]; T];
+        if offset && !self.is_signed::<S>() {
+            for token in 0..T {
+                dots[token] = [Ints::splat(s, inputs[token].starts[first / 4]); PANELS];
+            }
+        }
+        let pairs = if S::PAIRS_TOKENS { T / 2 } else { 0 };
+        unroll!(quad < 8 => if quad < count / 4 {
+            for panel in 0..S::INT_TILE.panels {
+                let now = weights(panel, quad);
+                for token in 2 * pairs..T {
+                    dots[token][panel] = self.dot(dots[token][panel], now, inputs[token].quads[first + quad]);
+                }
+                if const { S::PAIRS_TOKENS } && quad % 2 == 1 {
+                    let both = [weights(panel, quad - 1).1, now.1];
+                    for ([a, b], [x, y]) in dots.as_chunks_mut().0.iter_mut().zip(inputs.as_chunks().0) {
+                        let (x, y) = (&x.quads[first + quad - 1..], &y.quads[first + quad - 1..]);
+                        let sums = s.dot_token_pair([a[panel].1, b[panel].1], both, [x[0], x[1], y[0], y[1]]);
+                        [a[panel].1, b[panel].1] = if quad + 1 == count / 4 { s.part_tokens(sums) } else { sums };
+                    }
+                }
+            }
+        });
+        dots
+    }
+
     /// Adds the products of four [ready](Self::ready) weights in each lane with the four bytes of `quad`.
     #[inline(always)]
-    pub fn dot<S: Simd>(self, sum: Ints<S>, weights: Ints<S>, quad: u32) -> Ints<S> {
+    fn dot<S: Simd>(self, sum: Ints<S>, weights: Ints<S>, quad: u32) -> Ints<S> {
         let s = sum.0;
         if S::BYTE_DOT == ByteDot::UnsignedHalves && self.wide {
             return Ints(s, s.dot_signed_bytes(sum.1, weights.1, s.splat(quad)));

@@ -23,9 +23,22 @@ pub(super) trait FloatScaledFormat {
     const CODING: Coding;
     /// Weights in a block, and their bytes.
     const BLOCK: (usize, usize);
+    /// Whether a few tokens decode weights in registers. If so, implement `quad`, and otherwise `quads`.
+    const IN_REGISTERS: bool = true;
 
     /// Weights `4 * index` and the three after it.
-    fn quad<S: Simd>(panel: Panel<S>, index: usize) -> Ints<S>;
+    #[inline(always)]
+    fn quad<S: Simd>(panel: Panel<S>, index: usize) -> Ints<S> {
+        Self::quads(panel, index / 8)[index % 8]
+    }
+
+    /// A run of 32 weights.
+    #[inline(always)]
+    fn quads<S: Simd>(panel: Panel<S>, run: usize) -> [Ints<S>; 8] {
+        let mut quads = [Ints::splat(panel.s, 0); 8];
+        unroll!(quad < 8 => quads[quad] = Self::quad(panel, 8 * run + quad));
+        quads
+    }
 
     /// It has at most 22 significant bits, so that its product with [`ROUNDER`] is exact.
     fn scale<S: Simd>(panel: Panel<S>, group: usize) -> Floats<S>;
@@ -69,6 +82,23 @@ impl<F: FloatScaledFormat> FloatScaled<F> {
     const RUNS: usize = F::BLOCK.0 / RUN;
     const GROUPS_A_RUN: usize = RUN / F::SHAPE.group;
     const IS_UNPACKED: bool = matches!(F::CODING, Coding::Ready);
+    const RUN_LINES: usize = F::Unpacked::BLOCK.1 / 4;
+
+    #[inline(always)]
+    fn unpack_run<S: Simd>(s: S, block: &[u8], run: usize, lines: &mut [Sums]) {
+        let lines = &mut lines[run * Self::RUN_LINES..][..Self::RUN_LINES];
+        for index in 0..PANELS {
+            let panel = Panel { s, block, index };
+            let quads = F::quads(panel, run);
+            unroll!(quad < 8 => lines[quad][index] = F::SHAPE.ready(F::CODING, quads[quad]).line());
+            unroll!(group < Self::GROUPS_A_RUN => {
+                lines[8 + group][index] = F::scale(panel, run * Self::GROUPS_A_RUN + group).line();
+            });
+            if F::SHAPE.minimums {
+                lines[Self::RUN_LINES - 1][index] = F::minimum(panel, run).line();
+            }
+        }
+    }
 
     /// Adds run `run` of `block`, which meets run `place` of the inputs.
     #[inline(always)]
@@ -82,20 +112,9 @@ impl<F: FloatScaledFormat> FloatScaled<F> {
         let panels = const { S::INT_TILE.panels };
         let panel = |index: usize| Panel { index: first.index + index, ..first };
         unroll!(group < Self::GROUPS_A_RUN => {
-            let mut dots = [[Ints::splat(s, 0); PANELS]; T];
-            if !F::SHAPE.is_signed::<S>() {
-                for token in 0..T {
-                    dots[token] = [Ints::splat(s, inputs[token].starts[2 * place + group]); PANELS];
-                }
-            }
-            unroll!(quad < F::SHAPE.group / 4 => {
-                let quad = 4 * group + quad;
-                for index in 0..panels {
-                    let weights = F::SHAPE.ready(F::CODING, F::quad(panel(index), 8 * run + quad));
-                    for token in 0..T {
-                        dots[token][index] = F::SHAPE.dot(dots[token][index], weights, inputs[token].quads[8 * place + quad]);
-                    }
-                }
+            let (start, span) = (8 * run + 4 * group, (8 * place + 4 * group, F::SHAPE.group));
+            let dots = F::SHAPE.dots(s, (inputs, true), span, #[inline(always)] |index, quad| {
+                F::SHAPE.ready(F::CODING, F::quad(panel(index), start + quad))
             });
             for index in 0..panels {
                 let scale = F::scale(panel(index), run * Self::GROUPS_A_RUN + group);
@@ -128,26 +147,25 @@ impl<S: Simd, F: FloatScaledFormat> Kernel<S> for FloatScaled<F> {
 
     const FORM: Form = Form::Scaled32(F::SHAPE.groups::<S>(F::CODING));
     const SLAB_BYTES: usize = QUANTIZED_COLUMNS / F::BLOCK.0 * Self::BLOCK_BYTES;
-    const TOKENS: usize = if Self::IS_UNPACKED { S::INT_TILE.tokens } else { S::PACKED_TOKENS };
+    const TOKENS: usize =
+        if Self::IS_UNPACKED { S::INT_TILE.tokens } else { S::PACKED_TOKENS * F::IN_REGISTERS as usize };
     const UNPACKS: bool = !Self::IS_UNPACKED;
 
     #[inline(always)]
-    fn unpack(s: S, slab: &[u8], lines: &mut [Line]) -> usize {
-        let run_lines = const { F::Unpacked::BLOCK.1 / 4 };
-        let places = lines.as_chunks_mut::<PANELS>().0.chunks_exact_mut(run_lines * Self::RUNS);
+    fn unpack(s: S, slab: &[u8], lines: &mut [Line], pace: Pace) -> usize {
+        let places = lines.as_chunks_mut::<PANELS>().0.chunks_exact_mut(Self::RUN_LINES * Self::RUNS);
+        let share = pace.bytes / (QUANTIZED_COLUMNS / RUN);
         for (block, lines) in slab.chunks_exact(Self::BLOCK_BYTES).zip(places) {
-            for index in 0..PANELS {
-                let panel = Panel { s, block, index };
+            if const { F::IN_REGISTERS } {
                 unroll!(run < Self::RUNS => {
-                    let lines = &mut lines[run * run_lines..];
-                    unroll!(quad < 8 => lines[quad][index] = F::SHAPE.ready(F::CODING, F::quad(panel, 8 * run + quad)).line());
-                    unroll!(group < Self::GROUPS_A_RUN => {
-                        lines[8 + group][index] = F::scale(panel, run * Self::GROUPS_A_RUN + group).line();
-                    });
-                    if F::SHAPE.minimums {
-                        lines[run_lines - 1][index] = F::minimum(panel, run).line();
-                    }
+                    pace.ahead.advance(share);
+                    Self::unpack_run(s, block, run, lines);
                 });
+            } else {
+                for run in 0..Self::RUNS {
+                    pace.ahead.advance(share);
+                    Self::unpack_run(s, block, run, lines);
+                }
             }
         }
         slab.len() / Self::BLOCK_BYTES * Self::RUNS * FloatScaled::<F::Unpacked>::BLOCK_BYTES

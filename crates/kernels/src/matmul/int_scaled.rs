@@ -111,22 +111,15 @@ impl<F: IntScaledFormat> IntScaled<F> {
     ) {
         let panels = const { S::INT_TILE.panels };
         let panel = |index: usize| Panel { index: first.index + index, ..first };
-        let mut dots = [[Ints::splat(first.s, 0); PANELS]; T];
+        let start = run * F::RUN / 4;
         // Weights with minimums are never offset.
-        if !F::SHAPE.minimums && !F::SHAPE.is_signed::<S>() {
-            for token in 0..T {
-                dots[token] = [Ints::splat(first.s, inputs[token].starts[run * F::RUN / 16]); PANELS];
-            }
-        }
-        unroll!(quad < F::RUN / 4 => {
-            let quad = run * F::RUN / 4 + quad;
-            for index in 0..panels {
-                let weights = F::SHAPE.ready(F::CODING, F::quad(panel(index), quad));
-                for token in 0..T {
-                    dots[token][index] = F::SHAPE.dot(dots[token][index], weights, inputs[token].quads[quad]);
-                }
-            }
-        });
+        let dots = F::SHAPE.dots(
+            first.s,
+            (inputs, !F::SHAPE.minimums),
+            (start, F::RUN),
+            #[inline(always)]
+            |index, quad| F::SHAPE.ready(F::CODING, F::quad(panel(index), start + quad)),
+        );
         for index in 0..panels {
             let scale = Self::ready_scale(panel(index), run * F::RUN / F::SHAPE.group);
             for token in 0..T {
@@ -161,11 +154,12 @@ impl<S: Simd, F: IntScaledFormat> Kernel<S> for IntScaled<F> {
     const UNPACKS: bool = !Self::IS_UNPACKED;
 
     #[inline(always)]
-    fn unpack(s: S, slab: &[u8], lines: &mut [Line]) -> usize {
+    fn unpack(s: S, slab: &[u8], lines: &mut [Line], pace: Pace) -> usize {
         let block = &slab[..F::BLOCK_BYTES * STRIPE_ROWS];
         let lines = &mut lines.as_chunks_mut::<PANELS>().0[..F::Unpacked::BLOCK_BYTES / 4];
         for index in 0..PANELS {
             let panel = Panel { s, block, index };
+            pace.ahead.advance(pace.bytes / PANELS);
             unroll!(run < 8 => unroll!(quad < 8 => {
                 lines[8 * run + quad][index] = F::SHAPE.ready(F::CODING, F::quad(panel, 8 * run + quad)).line();
             }));

@@ -24,7 +24,7 @@ pub(super) trait Kernel<S: Simd> {
     const UNPACKS: bool;
 
     /// Decodes a slab once for many tiles, and returns the bytes written.
-    fn unpack(s: S, slab: &[u8], lines: &mut [Line]) -> usize;
+    fn unpack(s: S, slab: &[u8], lines: &mut [Line], pace: Pace) -> usize;
 
     /// Adds a slab's products to the sums of `T` tokens, while fetching `share` bytes ahead.
     fn tile<const T: usize>(s: S, slab: &[u8], inputs: &[Self::Input; T], sums: &mut [Sums; T], pace: Pace);
@@ -45,17 +45,20 @@ pub(super) fn multiply<S: Simd, K: Kernel<S>>(
 ) {
     let Workspace { ahead, unpacked } = workspace;
     sums.fill(Sums::default());
+    // Fetching goes on at an even rate, and unpacking takes about as long as this many tokens.
+    let cost = if K::TOKENS == 0 { 8 } else { 3 };
+    let early = K::SLAB_BYTES.min(stripe.len()) * cost / (cost + sums.len());
     for (slab, lines) in stripe.chunks(K::SLAB_BYTES).zip(inputs.lines.chunks(inputs.stride)) {
         let inputs = &cast_slice(lines)[..sums.len()];
-        let pace = Pace { ahead, bytes: slab.len() };
         if K::UNPACKS && sums.len() > K::TOKENS {
             let bytes = s.enter(
                 #[inline(always)]
-                || K::unpack(s, slab, unpacked),
+                || K::unpack(s, slab, unpacked, Pace { ahead, bytes: early }),
             );
+            let pace = Pace { ahead, bytes: slab.len().saturating_sub(early) };
             tiles::<S, K::Unpacked>(s, &cast_slice(unpacked)[..bytes], inputs, sums, pace);
-        } else {
-            tiles::<S, K>(s, slab, inputs, sums, pace);
+        } else if const { K::TOKENS > 0 } {
+            tiles::<S, K>(s, slab, inputs, sums, Pace { ahead, bytes: slab.len() });
         }
     }
 }

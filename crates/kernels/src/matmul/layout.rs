@@ -3,6 +3,8 @@
 //! A row is cut into units of 4, 2 or 1 bytes, as its format's fields say. The unit at byte `offset` of row `r` moves
 //! to `offset * 64 + r * unit`. Nothing is decoded, so packing adds no bytes and can be undone.
 
+use bytemuck::pod_read_unaligned;
+
 use super::{PANELS, STRIPE_ROWS};
 use crate::simd::{Floats, Ints, Simd};
 use crate::{Isa, LANES, isa::vectorize};
@@ -20,9 +22,14 @@ impl Field {
         Self { bytes, unit: 4 }
     }
 
-    /// Units of two bytes, read by [`Panel::f16`].
+    /// Units of two bytes, read by [`Panel::f16`] or [`Panel::u16`].
     pub const fn halves(bytes: usize) -> Self {
         Self { bytes, unit: 2 }
+    }
+
+    /// Single bytes, read by [`Panel::u8`].
+    pub const fn bytes(bytes: usize) -> Self {
+        Self { bytes, unit: 1 }
     }
 }
 
@@ -48,6 +55,16 @@ impl<S: Simd> Panel<'_, S> {
     #[inline(always)]
     pub fn f16(self, offset: usize) -> Floats<S> {
         Floats::load_f16(self.s, self.units(offset, 2))
+    }
+
+    #[inline(always)]
+    pub fn u16(self, offset: usize) -> Ints<S> {
+        Ints(self.s, self.s.widen_u16(pod_read_unaligned(&self.units(offset, 2)[..2 * LANES])))
+    }
+
+    #[inline(always)]
+    pub fn u8(self, offset: usize) -> Ints<S> {
+        Ints::load_i8(self.s, self.units(offset, 1)) & 0xff
     }
 }
 

@@ -98,6 +98,15 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn lookup(self, table: [u8; 16], [a, b]: Self::V) -> Self::V {
+        // SAFETY: `self` proves that the CPU has AVX2.
+        unsafe {
+            let table = _mm256_broadcastsi128_si256(cast(table));
+            [_mm256_shuffle_epi8(table, a), _mm256_shuffle_epi8(table, b)]
+        }
+    }
+
+    #[inline(always)]
     fn widen_f16(self, bytes: [u8; 32]) -> Self::V {
         let [a, b]: [__m128i; 2] = cast(bytes);
         // SAFETY: `self` proves that the CPU has F16C.
@@ -112,10 +121,24 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn widen_u16(self, bytes: [u8; 32]) -> Self::V {
+        let [a, b]: [__m128i; 2] = cast(bytes);
+        // SAFETY: `self` proves that the CPU has AVX2.
+        unsafe { [_mm256_cvtepu16_epi32(a), _mm256_cvtepu16_epi32(b)] }
+    }
+
+    #[inline(always)]
     fn narrow_u16(self, a: Self::V) -> [u8; 32] {
         let [a, b] = self.and(a, self.splat(0xffff));
         // SAFETY: `self` proves that the CPU has AVX2.
         cast(unsafe { _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(a, b)) })
+    }
+
+    #[inline(always)]
+    fn widen_i8(self, bytes: [u8; 16]) -> Self::V {
+        let [a, b]: [i64; 2] = cast(bytes);
+        // SAFETY: `self` proves that the CPU has AVX2.
+        unsafe { [_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(a)), _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(b))] }
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::{ByteDot, Simd, Tile, per_register, sixteen_rows};
+use crate::unroll::unroll;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Avx512<const BF16: bool = false>(());
@@ -16,7 +17,6 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
 
     const NAME: &'static str = if BF16 { "avx512-bf16" } else { "avx512" };
     const BYTE_DOT: ByteDot = ByteDot::Unsigned;
-    const BF16_DOT: bool = BF16;
     const INT_TILE: Tile = Tile { panels: 2, tokens: 6 };
     const FLOAT_TILE: Tile = Tile { panels: 4, tokens: 6 };
 
@@ -101,6 +101,33 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
     }
 
     #[inline(always)]
+    fn lookup(self, table: [u8; 16], indices: __m512i) -> __m512i {
+        // SAFETY: `self` proves that the CPU has AVX-512.
+        unsafe { _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(table)), indices) }
+    }
+
+    /// Each permutation covers 64 entries, and each higher bit of the index chooses between two results.
+    #[inline(always)]
+    fn lookup_halves<const N: usize>(self, table: &[u16; N], indices: __m512i) -> __m512i {
+        let mut waiting = [indices; 8];
+        unroll!(four < N / 256 => unroll!(part < 4 => {
+            let part = 4 * four + part;
+            let [low, high]: [__m512i; 2] = cast(table.as_chunks::<64>().0[part]);
+            let level = part.trailing_ones() as usize;
+            // SAFETY: `self` proves that the CPU has AVX-512.
+            unsafe {
+                let mut found = _mm512_permutex2var_epi16(low, indices, high);
+                for lower in 0..level {
+                    let is_set = _mm512_test_epi16_mask(indices, _mm512_set1_epi16(64 << lower));
+                    found = _mm512_mask_blend_epi16(is_set, waiting[lower], found);
+                }
+                waiting[level] = found;
+            }
+        }));
+        waiting[(N / 64).ilog2() as usize]
+    }
+
+    #[inline(always)]
     fn widen_f16(self, bytes: [u8; 32]) -> __m512i {
         // SAFETY: `self` proves that the CPU has AVX-512.
         cast(unsafe { _mm512_cvtph_ps(cast(bytes)) })
@@ -113,9 +140,21 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
     }
 
     #[inline(always)]
+    fn widen_u16(self, bytes: [u8; 32]) -> __m512i {
+        // SAFETY: `self` proves that the CPU has AVX-512.
+        unsafe { _mm512_cvtepu16_epi32(cast(bytes)) }
+    }
+
+    #[inline(always)]
     fn narrow_u16(self, a: __m512i) -> [u8; 32] {
         // SAFETY: `self` proves that the CPU has AVX-512.
         cast(unsafe { _mm512_cvtepi32_epi16(a) })
+    }
+
+    #[inline(always)]
+    fn widen_i8(self, bytes: [u8; 16]) -> __m512i {
+        // SAFETY: `self` proves that the CPU has AVX-512.
+        unsafe { _mm512_cvtepi8_epi32(cast(bytes)) }
     }
 
     #[inline(always)]

@@ -9,6 +9,8 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 mod vector;
 
@@ -18,6 +20,8 @@ use half::f16;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::{avx2::Avx2, avx512::Avx512};
 pub(crate) use math::ROUNDER;
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon::Neon;
 pub(crate) use portable::Portable;
 pub(crate) use vector::{Floats, Ints};
 
@@ -69,8 +73,8 @@ pub(crate) trait Simd: Copy {
 
     const NAME: &'static str;
     const BYTE_DOT: ByteDot;
-    /// Whether BF16 matrices should use [`dot_bf16`](Self::dot_bf16).
-    const BF16_DOT: bool = false;
+    /// Whether [`dot_token_pair`](Self::dot_token_pair) is the faster way.
+    const PAIRS_TOKENS: bool = false;
     const INT_TILE: Tile;
     const FLOAT_TILE: Tile;
     /// The most tokens for which integer weights are decoded in registers.
@@ -126,11 +130,43 @@ pub(crate) trait Simd: Copy {
         cast(Portable.dot_bytes(cast(sum), cast(weights), cast(activations)))
     }
 
+    /// [`ByteDot::Signed`] for two quads of weights, and two quads of each of two tokens.
+    #[inline(always)]
+    fn dot_token_pair(self, mut sums: [Self::V; 2], weights: [Self::V; 2], quads: [u32; 4]) -> [Self::V; 2] {
+        for index in 0..4 {
+            sums[index / 2] = self.dot_signed_bytes(sums[index / 2], weights[index % 2], self.splat(quads[index]));
+        }
+        sums
+    }
+
+    /// Puts the sums of [`dot_token_pair`](Self::dot_token_pair), which may be in any order, in a vector a token.
+    #[inline(always)]
+    fn part_tokens(self, sums: [Self::V; 2]) -> [Self::V; 2] {
+        sums
+    }
+
     /// Moves lane `i ^ distance` to lane `i`, for a distance of 1, 2, 4 or 8.
     #[inline(always)]
     fn swap_lanes(self, a: Self::V, distance: usize) -> Self::V {
         let lanes: [u32; LANES] = cast(a);
         cast(std::array::from_fn::<_, LANES, _>(|lane| lanes[lane ^ distance]))
+    }
+
+    /// Replaces each byte, which is below 16, by its entry in `table`.
+    #[inline(always)]
+    fn lookup(self, table: [u8; 16], indices: Self::V) -> Self::V {
+        cast(cast::<_, [u8; 64]>(indices).map(|index| table[usize::from(index % 16)]))
+    }
+
+    /// Replaces each 16-bit half by its entry in `table`, whose length is a power of two. Higher bits are ignored.
+    #[inline(always)]
+    fn lookup_halves<const N: usize>(self, table: &[u16; N], indices: Self::V) -> Self::V {
+        // Through memory, since moving lanes in and out of registers one by one is slower.
+        let mut halves: [u16; 32] = std::hint::black_box(cast(indices));
+        for half in &mut halves {
+            *half = table[usize::from(*half) % N];
+        }
+        cast(halves)
     }
 
     /// Widens 16 F16 numbers.
@@ -145,10 +181,20 @@ pub(crate) trait Simd: Copy {
         cast(cast::<_, [f32; LANES]>(a).map(f16::from_f32))
     }
 
+    #[inline(always)]
+    fn widen_u16(self, bytes: [u8; 32]) -> Self::V {
+        cast(cast::<_, [u16; LANES]>(bytes).map(u32::from))
+    }
+
     /// The low half of each lane.
     #[inline(always)]
     fn narrow_u16(self, a: Self::V) -> [u8; 32] {
         cast(cast::<_, [u32; LANES]>(a).map(|lane| lane as u16))
+    }
+
+    #[inline(always)]
+    fn widen_i8(self, bytes: [u8; LANES]) -> Self::V {
+        cast(bytes.map(|byte| i32::from(byte.cast_signed())))
     }
 
     /// The low byte of each lane.

@@ -141,6 +141,12 @@ impl<S: Simd> Ints<S> {
         Self(s, pod_read_unaligned(&bytes[..64]))
     }
 
+    /// The first 16 of `bytes`, as signed integers.
+    #[inline(always)]
+    pub fn load_i8(s: S, bytes: &[u8]) -> Self {
+        Self(s, s.widen_i8(pod_read_unaligned(&bytes[..LANES])))
+    }
+
     #[inline(always)]
     pub fn words(self) -> [u32; LANES] {
         cast(self.1)
@@ -214,5 +220,11 @@ impl<S: Simd> Ints<S> {
     pub fn byte_fields(self, from: usize, count: usize, to: usize) -> Self {
         let moved = if from >= to { self >> (from - to) as u32 } else { self << (to - from) as u32 };
         moved & ((((1 << count) - 1) << to) * 0x0101_0101)
+    }
+
+    /// Replaces each byte, which is below 16, by its entry in `table`.
+    #[inline(always)]
+    pub fn lookup(self, table: [u8; 16]) -> Self {
+        Self(self.0, self.0.lookup(table, self.1))
     }
 }

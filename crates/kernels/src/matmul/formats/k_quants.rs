@@ -1,15 +1,66 @@
 //! The K types: blocks of 256 with integer scales.
 
+use super::bits::{fields_from, planes};
 use crate::matmul::dot::Coding;
 use crate::matmul::int_scaled::{IntScaledFormat, Unpacked};
 use crate::matmul::layout::Panel;
 use crate::simd::{Floats, Ints, Simd};
 
-/// A quad of `bits`-bit fields moved to bit `to`, from runs of `run` bytes at `offset` that are read a field at a time.
-#[inline(always)]
-fn planes<S: Simd>(panel: Panel<S>, (offset, run): (usize, usize), bits: usize, to: usize, index: usize) -> Ints<S> {
-    let (plane, planes) = (4 * index / run, 8 / bits);
-    panel.words(offset + plane / planes * run + 4 * index % run).byte_fields(plane % planes * bits, bits, to)
+pub(super) struct Q2K;
+
+impl IntScaledFormat for Q2K {
+    type Unpacked = Unpacked<16, 16, true>;
+    const CODING: Coding = Coding::Offset(0);
+    const BLOCK_BYTES: usize = 84;
+
+    #[inline(always)]
+    fn quad<S: Simd>(panel: Panel<S>, index: usize) -> Ints<S> {
+        planes(panel, (16, 32), 2, 0, index)
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(panel: Panel<S>, group: usize) -> Ints<S> {
+        fields_from(panel, 0, 8, group) & 15
+    }
+
+    #[inline(always)]
+    fn unit<S: Simd>(panel: Panel<S>) -> Floats<S> {
+        panel.f16(80)
+    }
+
+    #[inline(always)]
+    fn minimums<S: Simd>(panel: Panel<S>, pair: usize) -> Ints<S> {
+        (panel.words(pair / 2 * 4) >> (pair % 2 * 8 + 4) as u32) & 0x000f_000f
+    }
+
+    #[inline(always)]
+    fn minimum_unit<S: Simd>(panel: Panel<S>) -> Floats<S> {
+        panel.f16(82) * -1.0
+    }
+}
+
+pub(super) struct Q3K;
+
+impl IntScaledFormat for Q3K {
+    type Unpacked = Unpacked<16, 16, false>;
+    const CODING: Coding = Coding::Offset(4);
+    const BLOCK_BYTES: usize = 110;
+
+    #[inline(always)]
+    fn quad<S: Simd>(panel: Panel<S>, index: usize) -> Ints<S> {
+        planes(panel, (32, 32), 2, 0, index) | planes(panel, (0, 32), 1, 2, index)
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(panel: Panel<S>, group: usize) -> Ints<S> {
+        let four = planes(panel, (96, 8), 4, 0, group / 4) | planes(panel, (104, 4), 2, 4, group / 4);
+        four.field(group % 4 * 8, 8) - 32
+    }
+
+    #[inline(always)]
+    fn unit<S: Simd>(panel: Panel<S>) -> Floats<S> {
+        panel.f16(108)
+    }
 }
 
 /// Four of the 6-bit scales (`kind` 0) or minimums (`kind` 1) of Q4_K and Q5_K, a byte each.
