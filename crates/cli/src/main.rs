@@ -6,6 +6,7 @@ mod cache;
 mod download;
 mod inspect;
 mod output;
+mod perplexity;
 mod run;
 mod text;
 mod tokenize;
@@ -43,6 +44,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Measure the speed of prompts and generation
     Bench(Box<bench::Args>),
+    /// Measure how well a model predicts a text
+    Perplexity(Box<perplexity::Args>),
     /// Download a model, or bring it up to date
     Pull(cache::PullArgs),
     /// List the downloaded models
@@ -78,6 +81,7 @@ fn dispatch() -> anyhow::Result<ExitCode> {
         Some(Command::Tokenize(args)) => tokenize::run(&args)?,
         Some(Command::Inspect(args)) => inspect::run(&args)?,
         Some(Command::Bench(args)) => bench::run(&args)?,
+        Some(Command::Perplexity(args)) => perplexity::run(&args)?,
         Some(Command::Pull(args)) => cache::pull(&args)?,
         Some(Command::List) => cache::list()?,
         Some(Command::Rm(args)) => cache::remove(&args)?,

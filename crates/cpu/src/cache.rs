@@ -4,7 +4,6 @@
 
 use std::ops::Range;
 
-use puna_format::TensorType;
 use puna_kernels::Grid;
 use puna_kernels::attention::{PAGE_KEYS, PageLayout};
 use puna_plan::{CacheShape, MemoryGroup, PAGE_TOKENS, PageId, StageError};
@@ -17,8 +16,8 @@ const _: () = assert!(PAGE_KEYS == PAGE_TOKENS);
 /// Large pages lie an odd multiple of this apart, so that one head's pages do not all fall in the same cache sets.
 const SPREAD: usize = 8192;
 
-pub(crate) fn layout(shape: CacheShape, _: CacheTypes) -> PageLayout {
-    PageLayout { key_width: shape.key_width, value_width: shape.value_width }
+pub(crate) fn layout(shape: CacheShape, CacheTypes { keys, values }: CacheTypes) -> PageLayout {
+    PageLayout { key_width: shape.key_width, value_width: shape.value_width, keys, values }
 }
 
 /// The memory that each page of `group` takes once it is used.
@@ -39,8 +38,10 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub fn new(group: &MemoryGroup, pages: usize, types: CacheTypes) -> Result<Self, CpuError> {
-        if let Some(&ty) = [types.key, types.value].iter().find(|&&ty| ty != TensorType::F16) {
-            return Err(CpuError::CacheType(ty));
+        let halves =
+            group.layers.iter().flat_map(|shape| [(types.keys, shape.key_width), (types.values, shape.value_width)]);
+        if let Some((_, width)) = halves.into_iter().find(|&(encoding, width)| !encoding.fits(width)) {
+            return Err(CpuError::CacheWidth(width));
         }
         let mut end = 0;
         let place = |&shape: &CacheShape| {

@@ -10,8 +10,10 @@ use puna_format::TensorType;
 pub enum CpuError {
     #[error("tensor {name:?} has type {ty}, which puna cannot multiply; use a file of another type")]
     TensorType { name: String, ty: TensorType },
-    #[error("the cache cannot be stored as {0}; use f16")]
+    #[error("the cache cannot be stored as {0}; use f16, q8_0 or q4_0")]
     CacheType(TensorType),
+    #[error("a quantized cache needs heads that are a multiple of 32 wide, and this model's are {0}; use f16")]
+    CacheWidth(usize),
     #[error(
         "cannot reserve {} MiB of address space ({cause}); use a smaller context or batch, or raise `ulimit -v`",
         bytes.div_ceil(1 << 20)

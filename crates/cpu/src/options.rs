@@ -2,8 +2,9 @@
 
 use puna_format::TensorType;
 use puna_kernels::Isa;
+use puna_kernels::attention::Encoding;
 
-use crate::machine;
+use crate::{CpuError, Profile, machine};
 
 /// The settings of a [`CpuStage`](crate::CpuStage).
 #[derive(Clone, Debug)]
@@ -16,10 +17,12 @@ pub struct CpuOptions {
     pub isa: Isa,
     /// When weights are packed.
     pub weights: Weights,
-    /// Whether packed weights are kept from being swapped out.
+    /// Whether weights that are [loaded](Weights::Loaded) are kept from being swapped out.
     pub lock_memory: bool,
     /// How keys and values are stored.
     pub cache: CacheTypes,
+    /// Where to log each instruction's time.
+    pub profile: Option<Profile>,
 }
 
 impl CpuOptions {
@@ -27,7 +30,7 @@ impl CpuOptions {
     pub fn new(isa: Isa) -> Self {
         let threads = machine::default_threads();
         let (weights, cache) = Default::default();
-        Self { threads, batch_threads: threads, isa, weights, lock_memory: false, cache }
+        Self { threads, batch_threads: threads, isa, weights, lock_memory: false, cache, profile: None }
     }
 }
 
@@ -46,14 +49,20 @@ pub enum Weights {
 /// How the attention cache is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CacheTypes {
-    /// Of keys.
-    pub key: TensorType,
-    /// Of values.
-    pub value: TensorType,
+    pub(crate) keys: Encoding,
+    pub(crate) values: Encoding,
+}
+
+impl CacheTypes {
+    /// Each of F16, Q8_0 and Q4_0 will do.
+    pub fn new(keys: TensorType, values: TensorType) -> Result<Self, CpuError> {
+        let encoding = |ty| Encoding::of(ty).ok_or(CpuError::CacheType(ty));
+        Ok(Self { keys: encoding(keys)?, values: encoding(values)? })
+    }
 }
 
 impl Default for CacheTypes {
     fn default() -> Self {
-        Self { key: TensorType::F16, value: TensorType::F16 }
+        Self { keys: Encoding::F16, values: Encoding::F16 }
     }
 }

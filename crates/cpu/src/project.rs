@@ -71,15 +71,15 @@ impl Projector {
         Ok(Self { isa, prepared: Region::new(program.projections().map(lines).max().unwrap_or(0))? })
     }
 
-    pub fn run(
-        &mut self,
+    /// The second phase.
+    pub fn multiply(
+        &self,
         pool: &mut Pool<Worker>,
         (projection, store): (&Projection, &Store),
         values: Readable,
         output: &Grid<f32>,
     ) {
         let blocks = Blocks::new(output.rows(), projection.input.width);
-        self.prepare(pool, projection, values, blocks);
         let products = Products { projection, store, blocks, prepared: &self.prepared };
         let together = if matches!(projection.ending, Ending::Gate) { 2 } else { 1 };
         let per_block = projection.stripes.len() / together;
@@ -111,7 +111,9 @@ impl Projector {
         });
     }
 
-    fn prepare(&mut self, pool: &mut Pool<Worker>, projection: &Projection, values: Readable, blocks: Blocks) {
+    /// The first phase.
+    pub fn prepare(&mut self, pool: &mut Pool<Worker>, projection: &Projection, values: Readable, tokens: usize) {
+        let blocks = Blocks::new(tokens, projection.input.width);
         let (isa, input) = (self.isa, values.get(projection.input));
         for (index, &recipe) in projection.recipes.iter().enumerate() {
             let place = &mut self.prepared[blocks.after(&projection.recipes[..index])..];

@@ -11,6 +11,7 @@ use crate::cache::Cache;
 use crate::denormals::DefaultMode;
 use crate::lower::{Lowered, lower};
 use crate::pool::Pool;
+use crate::profile::{Stopwatch, describe};
 use crate::program::{Instruction, Program};
 use crate::project::Projector;
 use crate::rowwise::fill_rows;
@@ -60,16 +61,22 @@ impl CpuStage {
             packing_time: Some(Duration::ZERO),
         };
         while options.weights == Weights::Loaded && stage.warm_up() {}
+        if options.lock_memory {
+            stage.store.lock()?;
+        }
         Ok(stage)
     }
 
     fn execute(&mut self, step: &Step, mut entering: &[f32], leaving: &mut [f32]) {
         let Self { pool, store, tables, .. } = self;
         let isa: Isa = self.options.isa;
+        let mut stopwatch = Stopwatch::start(self.options.profile.as_ref());
         tables.fill(pool, step);
+        stopwatch.lap(|| ("rope angles".into(), 0, 0));
         for (index, instruction) in self.program.instructions.iter().enumerate() {
             let (values, output) = self.values.open(index, step, leaving);
-            if output.rows() == 0 {
+            let rows = output.rows();
+            if rows == 0 {
                 continue;
             }
             match instruction {
@@ -96,12 +103,17 @@ impl CpuStage {
                 Instruction::Rope(input) => fill_rows(pool, output, |_, row, to| {
                     tables.turn(input.table, row, values.get(input.view).row(row), to);
                 }),
-                Instruction::Project(projection) => self.projector.run(pool, (projection, store), values, &output),
+                Instruction::Project(projection) => {
+                    self.projector.prepare(pool, projection, values, rows);
+                    stopwatch.lap(|| ("norm and quantize".into(), 0, 0));
+                    self.projector.multiply(pool, (projection, store), values, &output);
+                }
                 Instruction::Attend(attention) => {
                     let cache = &mut self.caches[attention.cache.group];
                     self.attender.run(pool, Layer { attention, step, values, tables }, cache, &output);
                 }
             }
+            stopwatch.lap(|| describe(instruction, &store.matrices, step, rows));
         }
         self.values.leave(&self.program.leaving, step, leaving);
     }

@@ -117,13 +117,21 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub fn new(matrices: Matrices, options: &CpuOptions) -> Result<Self, CpuError> {
+    pub fn new(mut matrices: Matrices, options: &CpuOptions) -> Result<Self, CpuError> {
+        // A table of embeddings is otherwise left in its file, since few of its rows are ever read.
+        for matrix in 0..matrices.matrices.len() {
+            if options.weights == Weights::Loaded && matrices.get(matrix).stripes.is_none() {
+                matrices.line_up(&[matrix], false);
+            }
+        }
         let stripes_to_pack = if options.weights == Weights::Mapped { 0 } else { matrices.stripes.len() };
         let packed = Region::new(matrices.offset(stripes_to_pack))?;
-        if options.lock_memory {
-            packed.lock()?;
-        }
         Ok(Self { matrices, packed, packed_stripes: 0, stripes_to_pack })
+    }
+
+    /// Keeps the packed copy from being swapped out.
+    pub fn lock(&self) -> Result<(), CpuError> {
+        self.packed.lock()
     }
 
     /// Packs some more stripes, lets go of their pages of the file, and says whether any are left.

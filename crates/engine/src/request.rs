@@ -18,6 +18,8 @@ pub enum Choice {
     Sample(SamplingParams),
     /// Exactly these, end tokens or not. All logits are computed for each, as if it were to be drawn.
     Forced(Vec<u32>),
+    /// As `Forced`, but many in a step: for the log-probabilities of a known text.
+    Scored(Vec<u32>),
 }
 
 /// A prompt to continue.

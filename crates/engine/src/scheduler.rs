@@ -132,6 +132,22 @@ impl Scheduler {
             }
             next += 1;
         }
+        self.run_ahead(budget.min(self.config.capacity.outputs - self.running.len()))
+    }
+
+    /// Gives up to `budget` more rows, each with its logits, to tokens that are known before their turn.
+    fn run_ahead(&mut self, mut budget: usize) -> Result<(), StageError> {
+        for index in 0..self.running.len() {
+            let sequence = &mut self.running[index];
+            let extra = sequence.upcoming().len().min(budget);
+            if extra > 0 && sequence.computed + sequence.rows == sequence.tokens.len() {
+                sequence.rows += extra;
+                match self.reserve(index)? {
+                    true => budget -= extra,
+                    false => self.running[index].rows -= extra,
+                }
+            }
+        }
         Ok(())
     }
 
@@ -173,14 +189,14 @@ impl Scheduler {
 
     fn run(&mut self) -> Result<(), StageError> {
         self.step.clear();
-        self.kept.clear();
         for sequence in self.running.iter().filter(|sequence| sequence.rows > 0) {
-            let end = sequence.computed + sequence.rows;
+            let end = (sequence.computed + sequence.rows).min(sequence.tokens.len());
+            let ahead = &sequence.upcoming()[..sequence.computed + sequence.rows - end];
             self.step.begin_sequence(sequence.computed, sequence.tables.iter());
             self.step.push_tokens(&sequence.tokens[sequence.computed..end], usize::from(end == sequence.tokens.len()));
-            self.kept.push(sequence.rows);
+            self.step.push_tokens(ahead, ahead.len());
         }
-        if self.kept.is_empty() {
+        if self.step.sequences().is_empty() {
             let now = Instant::now();
             self.running.iter_mut().for_each(|sequence| sequence.pass_barrier(now));
             return Ok(());
@@ -192,18 +208,23 @@ impl Scheduler {
             self.logits.resize(length, 0.0);
         }
         self.stage.run(&self.step, &[], &mut self.logits[..length])?;
-        self.stage.commit(&self.kept)?;
 
-        let mut results = self.logits.chunks_exact(width);
+        self.kept.clear();
+        let mut results = &self.logits[..length];
         for sequence in self.running.iter_mut().filter(|sequence| sequence.rows > 0) {
-            sequence.computed += mem::take(&mut sequence.rows);
-            self.pages.advance(&mut sequence.tables, sequence.computed);
-            if sequence.computed == sequence.tokens.len()
-                && let Some(logits) = results.next()
-            {
-                sequence.outcome = sequence.extend(logits, &*self.vocabulary).transpose();
+            let (start, end) = (sequence.computed, sequence.computed + mem::take(&mut sequence.rows));
+            let own;
+            (own, results) = results.split_at((end + 1).saturating_sub(sequence.tokens.len()) * width);
+            sequence.computed = end.min(sequence.tokens.len());
+            for logits in own.chunks_exact(width) {
+                if sequence.outcome.is_none() {
+                    sequence.computed = sequence.tokens.len();
+                    sequence.outcome = sequence.extend(logits, &*self.vocabulary).transpose();
+                }
             }
+            self.kept.push(sequence.computed - start);
+            self.pages.advance(&mut sequence.tables, sequence.computed);
         }
-        Ok(())
+        self.stage.commit(&self.kept)
     }
 }

@@ -15,7 +15,7 @@ pub(crate) type Message = Result<Event, EngineError>;
 
 enum Source {
     Sampler(Box<Sampler>),
-    Forced(Vec<u32>),
+    Known { tokens: Vec<u32>, runs_ahead: bool },
 }
 
 pub(crate) struct Sequence {
@@ -57,11 +57,12 @@ impl Sequence {
             None => Ok(()),
         };
         check_ids(&prompt)?;
+        let runs_ahead = matches!(choice, Choice::Scored(_));
         let (max_tokens, source) = match choice {
             Choice::Sample(params) => (max_tokens, Source::Sampler(Box::new(Sampler::new(params, vocabulary_size)?))),
-            Choice::Forced(tokens) => {
+            Choice::Forced(tokens) | Choice::Scored(tokens) => {
                 check_ids(&tokens)?;
-                (max_tokens.min(tokens.len()), Source::Forced(tokens))
+                (max_tokens.min(tokens.len()), Source::Known { tokens, runs_ahead })
             }
         };
         if prompt.is_empty() {
@@ -105,6 +106,13 @@ impl Sequence {
         self.barrier.unwrap_or(self.tokens.len()).saturating_sub(self.computed)
     }
 
+    /// Tokens that will follow those that it has, and whose logits it will need.
+    pub fn upcoming(&self) -> &[u32] {
+        let Source::Known { tokens, runs_ahead: true } = &self.source else { return &[] };
+        let end = self.max_tokens.min(self.context - self.prompt_tokens).saturating_sub(1);
+        tokens.get(self.generated()..end).unwrap_or_default()
+    }
+
     /// Notes that work begins, unless it is only resuming after pre-emption.
     pub fn start(&mut self) {
         if self.started.is_none() {
@@ -128,7 +136,7 @@ impl Sequence {
         let generated = self.generated();
         let (token, may_end) = match &mut self.source {
             Source::Sampler(sampler) => (sampler.sample(logits, &self.tokens)?, true),
-            Source::Forced(tokens) => (tokens[generated], false),
+            Source::Known { tokens, .. } => (tokens[generated], false),
         };
         let logprobs = match self.logprobs {
             Some(count) => Some(Logprobs { chosen: logprob(logits, token)?, top: top_logprobs(logits, count)? }),

@@ -1,16 +1,25 @@
 //! The keys and values of a GGUF file.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 
 use crate::{Array, FormatError, Value, error::excerpt};
 
 /// Keys and values, in the order of the file.
 ///
 /// The typed getters give `Ok(None)` for an absent key, and an error naming the key for a value of another kind.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Metadata {
     entries: Vec<(String, Value)>,
     positions: HashMap<String, usize>,
+    /// Some keys, and whether each has been read.
+    watched: Vec<(String, OnceLock<()>)>,
+}
+
+impl PartialEq for Metadata {
+    fn eq(&self, other: &Self) -> bool {
+        self.entries == other.entries
+    }
 }
 
 impl Metadata {
@@ -36,7 +45,18 @@ impl Metadata {
 
     /// The value of `key`.
     pub fn get(&self, key: &str) -> Option<&Value> {
+        self.watched.iter().filter(|(watched, _)| watched == key).for_each(|(_, read)| _ = read.set(()));
         self.positions.get(key).map(|&i| &self.entries[i].1)
+    }
+
+    /// Notes from now on whether `key` is read.
+    pub fn watch(&mut self, key: impl Into<String>) {
+        self.watched.push((key.into(), OnceLock::new()));
+    }
+
+    /// The [watched](Self::watch) keys that nothing has asked for.
+    pub fn unread(&self) -> impl Iterator<Item = &str> {
+        self.watched.iter().filter(|(_, read)| read.get().is_none()).map(|(key, _)| key.as_str())
     }
 
     /// Appends a key, or replaces its value in place and returns the old one.

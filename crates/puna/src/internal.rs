@@ -1,9 +1,21 @@
 //! For puna's own front ends. Nothing here is stable.
 
 pub use puna_cpu::machine::{cpu_name, default_threads};
+pub use puna_cpu::{Operation, Profile};
 use puna_engine::Engine;
 
-use crate::Model;
+use crate::{LoadOptions, Model, Result};
+
+/// Checks whatever needs no model, before one is downloaded.
+pub fn check(options: &LoadOptions) -> Result<()> {
+    options.for_cpu().map(drop)
+}
+
+/// Has the model log the time of every operation.
+pub fn profiled(mut options: LoadOptions, profile: Profile) -> LoadOptions {
+    options.profile = Some(profile);
+    options
+}
 
 /// The engine that serves the model's requests.
 pub fn engine(model: &Model) -> &Engine {

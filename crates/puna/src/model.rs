@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use puna_cpu::{CpuStage, Isa, Weights, machine, page_bytes};
 use puna_engine::{Config, Engine};
+use puna_format::Settings;
 use puna_plan::PAGE_TOKENS;
 use puna_sample::SamplingParams;
 use puna_text::{ChatOptions, ChatTemplate};
@@ -51,16 +52,22 @@ impl Model {
 
         let checkpoint = options.open(source.into())?;
         let puna_models::Model { plan, architecture, trained_context } =
-            puna_models::build(&checkpoint, &options.overrides).map_err(Error::model)?;
+            puna_models::build(&checkpoint, &options.overrides).map_err(|error| options.blame(error))?;
         let tokenizer = Tokenizer::of(&checkpoint)?;
         let template = chosen_template.map(Ok).or_else(|| ChatTemplate::load(&checkpoint).transpose());
         let sampling = defaults::sampling(checkpoint.settings()).map_err(Error::format)?;
+        if let Settings::Gguf(metadata) = checkpoint.settings()
+            && let Some(key) = metadata.unread().next()
+        {
+            let cure = "check its spelling against `puna inspect`";
+            return Err(Error::invalid(format!("overriding {key:?} has no effect on this model; {cure}")));
+        }
         let size = Size::of(&checkpoint);
         drop(checkpoint);
 
         let demand = Demand {
             weight_bytes: size.bytes,
-            must_hold_weights: options.preload || cpu.lock_memory,
+            must_hold_weights: cpu.weights == Weights::Loaded,
             groups: plan.memory().iter().map(|group| (group.need, page_bytes(group, cpu.cache) as u64)).collect(),
             trained_context,
             context: options.overrides.context,

@@ -4,8 +4,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use puna_cpu::{CacheTypes, CpuOptions, Isa, Weights};
+use puna_cpu::{CacheTypes, CpuOptions, Isa, Profile, Weights};
 use puna_format::{Checkpoint, Settings, TensorType, Value};
+use puna_models::ModelError;
 use puna_models::Overrides;
 
 use crate::{Download, Error, Result, Source};
@@ -36,6 +37,7 @@ pub struct LoadOptions {
     threads: Option<usize>,
     prompt_threads: Option<usize>,
     lock_memory: bool,
+    pub(crate) profile: Option<Profile>,
     key_type: Option<String>,
     value_type: Option<String>,
     metadata: Vec<(String, MetadataValue)>,
@@ -95,6 +97,7 @@ impl Default for LoadOptions {
             threads: None,
             prompt_threads: None,
             lock_memory: false,
+            profile: None,
             key_type: None,
             value_type: None,
             metadata: Vec::new(),
@@ -236,9 +239,25 @@ impl LoadOptions {
                 MetadataValue::Bool(flag) => Value::Bool(flag),
                 MetadataValue::Text(text) => Value::String(text),
             };
-            metadata.insert(key, value);
+            if metadata.insert(key, value).is_none() {
+                metadata.watch(key);
+            }
         }
         Ok(checkpoint)
+    }
+
+    /// Blames the caller, not the file, for a bad setting that may be theirs.
+    pub(crate) fn blame(&self, error: ModelError) -> Error {
+        let overrides = &self.overrides;
+        let sets_rope = overrides.rope_scale.is_some() || overrides.rope_freq_base.is_some();
+        match error {
+            ModelError::BadSetting { key, found, expected } if sets_rope || !self.metadata.is_empty() => {
+                Error::invalid(format!(
+                    "the setting {key} is {found} but must be {expected}; check the settings that you override"
+                ))
+            }
+            error => Error::model(error),
+        }
     }
 
     /// Checks whatever needs no model, and gives the back end's share of the settings.
@@ -263,19 +282,20 @@ impl LoadOptions {
         cpu.threads = self.threads.unwrap_or(cpu.threads);
         cpu.batch_threads = self.prompt_threads.or(self.threads).unwrap_or(cpu.batch_threads);
         cpu.lock_memory = self.lock_memory;
-        cpu.weights = match (self.preload, self.repack) {
+        cpu.weights = match (self.preload || self.lock_memory, self.repack) {
             (false, true) => Weights::Deferred,
             (true, true) => Weights::Loaded,
             (false, false) => Weights::Mapped,
-            (true, false) => return Err(Error::invalid("weights cannot be preloaded without repacking; choose one")),
+            (true, false) => {
+                return Err(Error::invalid("weights cannot be preloaded or locked without repacking; choose one"));
+            }
         };
-        let parse = |name: &Option<String>, default: TensorType| {
-            name.as_deref()
-                .map_or(Ok(default), str::parse)
-                .map_err(|error| Error::invalid(format!("cache type: {error}")))
+        let parse = |name: &Option<String>| {
+            let parsed = name.as_deref().map_or(Ok(TensorType::F16), str::parse);
+            parsed.map_err(|error| Error::invalid(format!("cache type: {error}")))
         };
-        cpu.cache =
-            CacheTypes { key: parse(&self.key_type, cpu.cache.key)?, value: parse(&self.value_type, cpu.cache.value)? };
+        cpu.cache = CacheTypes::new(parse(&self.key_type)?, parse(&self.value_type)?).map_err(Error::invalid)?;
+        cpu.profile = self.profile.clone();
         Ok(cpu)
     }
 }

@@ -119,7 +119,9 @@ impl LoadArgs {
         options = with(options, scaling, LoadOptions::rope_scaling);
         options = with(options, self.rope_scale.or(reciprocal), LoadOptions::rope_scale);
         options = with(options, chosen(self.rope_freq_base), LoadOptions::rope_freq_base);
-        Ok(with(options, self.yarn_orig_ctx.filter(|&tokens| tokens > 0), LoadOptions::yarn_original_context))
+        options = with(options, self.yarn_orig_ctx.filter(|&tokens| tokens > 0), LoadOptions::yarn_original_context);
+        puna::internal::check(&options)?;
+        Ok(options)
     }
 }
 

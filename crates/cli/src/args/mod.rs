@@ -14,13 +14,14 @@ use clap::{Arg, ArgMatches, Command};
 use foreign::Takes;
 
 /// The command that a link of each name stands for.
-const LINK_NAMES: [(&str, &str); 6] = [
+const LINK_NAMES: [(&str, &str); 7] = [
     ("llama-cli", "run"),
     ("llama-completion", "run"),
     ("llama-mtmd-cli", "run"),
     ("llama-bench", "bench"),
     ("llama-batched-bench", "bench"),
     ("llama-tokenize", "tokenize"),
+    ("llama-perplexity", "perplexity"),
 ];
 
 /// Parses the program's name and arguments, and gives notices about those that have no effect.
@@ -54,7 +55,7 @@ pub fn parse(mut root: Command, mut words: impl Iterator<Item = OsString>) -> Re
 /// Rewrites each flag as `--name` or `--name=value`, so that a value may begin with a dash, and takes out those that
 /// only llama.cpp has.
 fn respell(command: &Command, words: Vec<OsString>, notices: &mut Vec<String>) -> Result<Vec<OsString>> {
-    let has_foreign_flags = matches!(command.get_name(), "run" | "bench");
+    let has_foreign_flags = matches!(command.get_name(), "run" | "bench" | "perplexity");
     let mut foreign = foreign::Given::default();
     let mut respelled = Vec::new();
     let mut words = words.into_iter().peekable();

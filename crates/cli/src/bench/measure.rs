@@ -16,6 +16,7 @@ pub struct Test {
 }
 
 pub struct Times {
+    pub started: Instant,
     pub prompt: Duration,
     pub generation: Duration,
 }
@@ -88,6 +89,6 @@ impl Test {
         let latest = |time: fn(&Timings) -> Instant| timings.iter().map(time).max().context("no sequence finished");
         let (started, finished) = (latest(|times| times.started)?, latest(|times| times.finished)?);
         let prompted = if self.prompt > 0 { latest(|times| times.prompted)? } else { started };
-        Ok(Times { prompt: prompted - started, generation: finished - prompted })
+        Ok(Times { started, prompt: prompted - started, generation: finished - prompted })
     }
 }

@@ -1,6 +1,7 @@
 //! `bench`: the measurements of `llama-bench` and `llama-batched-bench`, on the engine that serves every request.
 
 mod measure;
+mod profile;
 mod report;
 
 use std::path::Path;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::BoolishValueParser;
+use puna::internal::Profile;
 use puna::{LoadOptions, Model, internal};
 use serde_json::{Value, json};
 
@@ -93,6 +95,9 @@ pub struct Args {
     /// Name each test on standard error as it starts
     #[arg(long)]
     progress: bool,
+    /// Show the time of each kind of operation in a test's last run, on standard error
+    #[arg(long)]
+    profile: bool,
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -178,7 +183,7 @@ impl Args {
         setups
     }
 
-    fn load(&self, path: &Path, setup: &Setup, tests: &[Test]) -> Result<Model> {
+    fn load(&self, path: &Path, setup: &Setup, tests: &[Test], profile: &Profile) -> Result<Model> {
         let needed = tests.iter().map(Test::context).max().unwrap_or(1);
         let context = self.ctx_size.filter(|&tokens| tokens > 0).unwrap_or(needed);
         ensure!(
@@ -196,6 +201,7 @@ impl Args {
             .preload(self.no_mmap || self.mmap == Some(false))
             .repack(!self.no_repack)
             .lock_memory(self.mlock);
+        let options = if self.profile { internal::profiled(options, profile.clone()) } else { options };
         let model = Model::load_with(path, &options)?;
         let engine = internal::engine(&model);
         tests.iter().try_for_each(|test| test.check(engine))?;
@@ -212,9 +218,10 @@ pub fn run(args: &Args) -> Result<()> {
     let paths = args.source.references()?.iter().map(|model| args.source.fetch(model)).collect::<Result<Vec<_>>>()?;
 
     let mut report = Report::new(args.output, args.is_batched());
+    let profile = Profile::default();
     for path in &paths {
         for setup in args.setups() {
-            let model = args.load(path, &setup, &tests)?;
+            let model = args.load(path, &setup, &tests, &profile)?;
             let engine = internal::engine(&model);
             for test in &tests {
                 std::thread::sleep(Duration::from_secs(args.delay.into()));
@@ -224,12 +231,16 @@ pub fn run(args: &Args) -> Result<()> {
                 if !args.no_warmup {
                     test.warm_up(engine)?;
                 }
-                let results = if args.is_batched() {
-                    batched_results(test, test.run(engine)?)
-                } else {
-                    let runs = (0..args.repetitions).map(|_| test.run(engine).map(|times| times.total()));
-                    results(test, &runs.collect::<Result<Vec<_>>>()?)
+                let repetitions = if args.is_batched() { 1 } else { args.repetitions };
+                let runs = (0..repetitions).map(|_| test.run(engine)).collect::<Result<Vec<_>>>()?;
+                let last = runs.last().context("nothing was run")?;
+                let results = match args.is_batched() {
+                    true => batched_results(test, last),
+                    false => results(test, &runs.iter().map(measure::Times::total).collect::<Vec<_>>()),
                 };
+                if args.profile {
+                    output::tell(profile::table(&test.name(), last.total(), &profile.take_since(last.started)));
+                }
                 let row = [describe(path, &model, &setup), results];
                 let row = row.into_iter().filter_map(|part| part.as_object().cloned()).flatten().collect();
                 report.add(row).context("cannot write the results")?;
@@ -263,7 +274,7 @@ fn results(test: &Test, times: &[Duration]) -> Value {
     })
 }
 
-fn batched_results(test: &Test, times: measure::Times) -> Value {
+fn batched_results(test: &Test, times: &measure::Times) -> Value {
     let (read, written) = (test.prompt * test.sequences, test.generate * test.sequences);
     let rate = |tokens: usize, time: Duration| if tokens == 0 { 0.0 } else { tokens as f64 / time.as_secs_f64() };
     json!({

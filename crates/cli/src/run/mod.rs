@@ -142,7 +142,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut conversation = Conversation::new(&model, args, is_chat, system, stops);
 
     if reads_turns && !args.single_turn || at_terminal && prompt.is_none() {
-        interrupt::install()?;
         if at_terminal && !is_chat {
             output::notice("there is no chat template in use, so the model continues what you type");
         }
@@ -160,6 +159,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn converse(conversation: &mut Conversation, first: Option<String>, single_turn: bool) -> Result<ExitCode> {
     let mut input = Input::open()?;
+    // After the editor, which puts in a handler of its own.
+    interrupt::install()?;
     let mut first = first.map(Turn::Say);
     loop {
         match first.take().map_or_else(|| input.next_turn(), Ok)? {

@@ -3,6 +3,7 @@
 //! Keys are taken in tiles at absolute positions. A tile gives each query a [partial](Head::attend) softmax, and those
 //! are [merged](Head::merge) in order, so tiles can go to different threads without changing a bit.
 
+mod encoding;
 mod page;
 mod softmax;
 mod tile;
@@ -11,10 +12,12 @@ use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 
-use crate::isa::dispatch;
+use crate::isa::{dispatch, vectorize};
 use crate::matmul::dense::SLAB_WORDS;
 use crate::matmul::{PANELS, Workspace};
-use crate::{Isa, Line};
+use crate::simd::Floats;
+use crate::{Isa, LANES, Line};
+pub use encoding::Encoding;
 pub use page::{PAGE_KEYS, PageLayout};
 
 /// Pages in a tile.
@@ -70,10 +73,13 @@ impl Head {
     pub fn set_query(&self, lines: &mut [Line], (index, count): (usize, usize), query: &[f32], scale: f32) {
         let factor = scale * std::f32::consts::LOG2_E;
         let slabs: &mut [[f32; SLAB_WORDS]] = cast_slice_mut(&mut lines[..self.query_lines(count)]);
-        for (numbers, slab) in query.chunks(SLAB_WORDS).zip(slabs[index..].iter_mut().step_by(count)) {
-            slab.iter_mut().zip(numbers).for_each(|(to, number)| *to = number * factor);
-            slab[numbers.len()..].fill(0.0);
-        }
+        vectorize!(self.isa, s => for (part, numbers) in query.chunks(SLAB_WORDS).enumerate() {
+            let slab = &mut slabs[part * count + index];
+            for (first, place) in (0..SLAB_WORDS).step_by(LANES).zip(slab.as_chunks_mut().0) {
+                *place = (Floats::load_padded(s, numbers.get(first..).unwrap_or_default()) * factor).line().0;
+            }
+            self.layout.keys.change_basis(s, &mut slab[..numbers.len()]);
+        });
     }
 
     /// Sets `partial` to the queries' softmax over `tile`, while fetching `next`.

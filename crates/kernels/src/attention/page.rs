@@ -2,12 +2,15 @@
 //!
 //! Keys come first, transposed, so that a lane is a key. Values follow, one after another, so that a lane is one of
 //! their numbers. Every stored number is finite: a masked key gets a weight of zero, and zero times NaN is NaN.
+//!
+//! Quantized, a block of 32 numbers is 32 or 16 bytes and an F16 scale. The scales follow all the bytes of their half.
 
 use std::ops::Range;
 
 use half::f16;
 
 use super::Head;
+use super::encoding::{BLOCK, Encoding, narrow};
 use crate::LANES;
 use crate::isa::vectorize;
 use crate::matmul::Sums;
@@ -17,7 +20,7 @@ use crate::simd::{Floats, Simd};
 /// Keys in a page.
 pub const PAGE_KEYS: usize = 32;
 
-const NUMBER_BYTES: usize = size_of::<f16>();
+const HALF: usize = size_of::<f16>();
 
 /// The shape of one head's page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,20 +29,33 @@ pub struct PageLayout {
     pub key_width: usize,
     /// Numbers in a value.
     pub value_width: usize,
+    /// How keys are stored. It must [fit](Encoding::fits) their width.
+    pub keys: Encoding,
+    /// The same for values.
+    pub values: Encoding,
 }
 
 impl PageLayout {
     /// The size of the page, which is a whole number of cache lines.
     pub fn bytes(self) -> usize {
-        self.key_bytes() + PAGE_KEYS * self.value_stride()
+        self.key_bytes() + PAGE_KEYS * (self.value_stride() + self.values.scales(self.value_width) * HALF)
     }
 
     fn key_bytes(self) -> usize {
-        self.key_width.next_multiple_of(STEP) * PAGE_KEYS * NUMBER_BYTES
+        self.key_scales() + PAGE_KEYS * self.keys.scales(self.key_width) * HALF
+    }
+
+    fn key_scales(self) -> usize {
+        PAGE_KEYS * self.keys.bytes(self.key_width.next_multiple_of(STEP))
     }
 
     fn value_stride(self) -> usize {
-        self.value_width.next_multiple_of(LANES) * NUMBER_BYTES
+        self.values.bytes(self.value_width.next_multiple_of(LANES))
+    }
+
+    /// Where the scale of a value's block is.
+    fn value_scale(self, slot: usize, block: usize) -> usize {
+        self.key_bytes() + PAGE_KEYS * self.value_stride() + (block * PAGE_KEYS + slot) * HALF
     }
 
     /// How many of a key's numbers slab `slab` of a query meets.
@@ -52,49 +68,97 @@ impl PageLayout {
         (self.value_width - slab * SLAB_WORDS).min(SLAB_WORDS).div_ceil(LANES)
     }
 
-    /// Slab `slab` of the page's keys.
-    pub(super) fn keys(self, page: &[u8], slab: usize) -> Columns<'_> {
-        let stride = PAGE_KEYS * NUMBER_BYTES;
+    /// Slab `slab` of the page's F16 keys.
+    pub(super) fn key_columns(self, page: &[u8], slab: usize) -> Columns<'_> {
+        let stride = PAGE_KEYS * HALF;
         Columns { bytes: &page[slab * SLAB_WORDS * stride..], stride, words: (0, self.key_words(slab)) }
     }
 
     /// Slab `slab` of the page's first values, as many as there are `words` for them to meet.
-    pub(super) fn values(self, page: &[u8], slab: usize, words: Range<usize>) -> Columns<'_> {
-        let bytes = &page[self.key_bytes() + slab * SLAB_WORDS * NUMBER_BYTES..];
+    pub(super) fn value_columns(self, page: &[u8], slab: usize, words: Range<usize>) -> Columns<'_> {
+        let bytes = &page[self.key_bytes() + self.values.bytes(slab * SLAB_WORDS)..];
         Columns { bytes, stride: self.value_stride(), words: (words.start, words.end) }
     }
-}
 
-/// Widens `columns` into `panels` of the same words of `unpacked`.
-#[inline(always)]
-pub(super) fn unpack<S: Simd>(s: S, columns: Columns, panels: Range<usize>, unpacked: &mut [Sums]) {
-    for (column, lines) in unpacked[columns.words.0..columns.words.1].iter_mut().enumerate() {
-        let numbers = columns.bytes[column * columns.stride..].chunks_exact(LANES * NUMBER_BYTES);
-        for (line, numbers) in lines[panels.clone()].iter_mut().zip(numbers) {
-            *line = Floats::load_f16(s, numbers).line();
+    /// Widens slab `slab` of the page's keys into the first or second `half` of each of `unpacked`.
+    #[inline(always)]
+    pub(super) fn unpack_keys<S: Simd>(self, s: S, page: &[u8], (slab, half): (usize, usize), unpacked: &mut [Sums]) {
+        let unpacked = &mut unpacked[..self.key_words(slab)];
+        if self.keys == Encoding::F16 {
+            for (numbers, lines) in self.key_columns(page, slab).bytes.chunks_exact(PAGE_KEYS * HALF).zip(unpacked) {
+                lines.as_chunks_mut().0[half] =
+                    [Floats::load_f16(s, numbers).line(), Floats::load_f16(s, &numbers[LANES * HALF..]).line()];
+            }
+            return;
+        }
+        for (block, lines) in (slab * SLAB_WORDS / BLOCK..).zip(unpacked.as_chunks_mut::<BLOCK>().0) {
+            for panel in 0..2 {
+                let scales =
+                    Floats::load_f16(s, &page[self.key_scales() + (block * PAGE_KEYS + panel * LANES) * HALF..]);
+                let bytes = &page[block * self.keys.bytes(BLOCK) * PAGE_KEYS + panel * LANES..];
+                for word in 0..LANES {
+                    let [first, second] = self.keys.integers(s, &bytes[word * PAGE_KEYS..], LANES * PAGE_KEYS);
+                    lines[word][2 * half + panel] = (first * scales).line();
+                    lines[LANES + word][2 * half + panel] = (second * scales).line();
+                }
+            }
         }
     }
-}
 
-#[inline(always)]
-fn narrow<S: Simd>(s: S, numbers: &[f32]) -> [u8; LANES * NUMBER_BYTES] {
-    s.narrow_f16(Floats::load_padded(s, numbers).clamp(f16::MAX.to_f32_const()).1)
+    /// Widens slab `slab` of the page's first values, one into each of `unpacked`.
+    #[inline(always)]
+    pub(super) fn unpack_values<S: Simd>(self, s: S, page: &[u8], slab: usize, unpacked: &mut [Sums]) {
+        let (Columns { bytes, stride, .. }, panels) = (self.value_columns(page, slab, 0..0), self.value_panels(slab));
+        if self.values == Encoding::F16 {
+            for (slot, lines) in unpacked.iter_mut().enumerate() {
+                for (line, numbers) in lines[..panels].iter_mut().zip(bytes[slot * stride..].chunks_exact(LANES * HALF))
+                {
+                    *line = Floats::load_f16(s, numbers).line();
+                }
+            }
+            return;
+        }
+        for block in 0..panels / 2 {
+            let scales = &page[self.value_scale(0, slab * SLAB_WORDS / BLOCK + block)..];
+            let scales = [Floats::load_f16(s, scales).line().0, Floats::load_f16(s, &scales[LANES * HALF..]).line().0];
+            for (slot, (lines, &scale)) in unpacked.iter_mut().zip(scales.as_flattened()).enumerate() {
+                let [first, second] =
+                    self.values.integers(s, &bytes[slot * stride + self.values.bytes(block * BLOCK)..], LANES);
+                lines.as_chunks_mut().0[block] = [(first * scale).line(), (second * scale).line()];
+            }
+        }
+    }
 }
 
 impl Head {
     /// Stores the key and the value at place `slot` of a page.
     pub fn store(&self, page: &mut [u8], slot: usize, key: &[f32], value: &[f32]) {
-        let (keys, values) = page.split_at_mut(self.layout.key_bytes());
-        let keys: &mut [[[u8; NUMBER_BYTES]; PAGE_KEYS]] = bytemuck::cast_slice_mut(keys);
-        let values = values[slot * self.layout.value_stride()..].as_chunks_mut().0;
+        let layout = self.layout;
+        let start = layout.key_bytes() + slot * layout.value_stride();
         vectorize!(self.isa, s => {
-            for (numbers, rows) in key.chunks(LANES).zip(keys.chunks_mut(LANES)) {
-                for (number, row) in narrow(s, numbers).as_chunks().0.iter().zip(rows) {
-                    row[slot] = *number;
+            if layout.keys == Encoding::F16 {
+                let rows: &mut [[[u8; HALF]; PAGE_KEYS]] = bytemuck::cast_slice_mut(&mut page[..layout.key_bytes()]);
+                for (numbers, rows) in key.chunks(LANES).zip(rows.chunks_mut(LANES)) {
+                    narrow(s, numbers).as_chunks().0.iter().zip(rows).for_each(|(number, row)| row[slot] = *number);
+                }
+            } else {
+                for (block, numbers) in key.as_chunks().0.iter().enumerate() {
+                    let ((scale, bytes), count) = (layout.keys.quantize(s, numbers), layout.keys.bytes(BLOCK));
+                    let rows = &mut page.as_chunks_mut::<PAGE_KEYS>().0[block * count..][..count];
+                    rows.iter_mut().zip(bytes).for_each(|(row, byte)| row[slot] = byte);
+                    page[layout.key_scales()..].as_chunks_mut().0[block * PAGE_KEYS + slot] = scale;
                 }
             }
-            for (numbers, place) in value.chunks(LANES).zip(values) {
-                *place = narrow(s, numbers);
+            if layout.values == Encoding::F16 {
+                for (numbers, place) in value.chunks(LANES).zip(page[start..].as_chunks_mut().0) {
+                    *place = narrow(s, numbers);
+                }
+            } else {
+                for (block, numbers) in value.as_chunks().0.iter().enumerate() {
+                    let ((scale, bytes), count) = (layout.values.quantize(s, numbers), layout.values.bytes(BLOCK));
+                    page[start + block * count..][..count].copy_from_slice(&bytes[..count]);
+                    page[layout.value_scale(slot, block)..][..HALF].copy_from_slice(&scale);
+                }
             }
         });
     }

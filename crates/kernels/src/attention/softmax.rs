@@ -95,6 +95,7 @@ impl Head {
             for (output, line) in output.chunks_mut(LANES).zip(slab) {
                 (Floats::load(s, &line.0) * factor).store_clipped(output);
             }
+            self.layout.values.change_basis(s, output);
         });
     }
 }

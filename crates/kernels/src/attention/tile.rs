@@ -1,13 +1,14 @@
 //! Queries against one tile: scores, weights, and weighted values.
 //!
-//! Both products are dense matrix tiles over slabs of 64 keys. A few queries read the pages as they are. More widen a
-//! slab once, into the cache.
+//! Both products are dense matrix tiles over slabs of 64 keys. A few queries read F16 pages as they are. Otherwise
+//! a slab is widened once, into the cache.
 
 use std::ops::Range;
 
 use bytemuck::cast_slice;
 
-use super::page::{PAGE_KEYS, PageLayout, unpack};
+use super::Encoding;
+use super::page::{PAGE_KEYS, PageLayout};
 use super::softmax::{Partial, weigh};
 use super::{Queries, TILE_KEYS, TILE_PAGES, Tile};
 use crate::matmul::dense::{self, Columns, DenseFormat, F16, F32, SLAB_WORDS, STEP};
@@ -70,18 +71,26 @@ pub(super) fn attend<S: Simd>(
         let scores = &mut scores[slab.queries.clone()];
         for (part, inputs) in cast_slice::<_, Sums>(queries.lines).chunks(count).take(key_slabs).enumerate() {
             let inputs = &inputs[slab.queries.clone()];
+            let is_direct = count <= FEW && layout.keys == Encoding::F16;
             for (page, keys) in slab.pages() {
-                let (columns, panels) = (layout.keys(page, part), keys.start / LANES..keys.start / LANES + PAGE_PANELS);
-                if count <= FEW {
-                    multiply::<S, F16>(s, columns, inputs, (scores, panels, part == 0), ahead, page_share);
+                let panels = keys.start / LANES..keys.start / LANES + PAGE_PANELS;
+                if is_direct {
+                    multiply::<S, F16>(
+                        s,
+                        layout.key_columns(page, part),
+                        inputs,
+                        (scores, panels, part == 0),
+                        ahead,
+                        page_share,
+                    );
                 } else {
                     s.enter(
                         #[inline(always)]
-                        || unpack(s, columns, panels, unpacked),
+                        || layout.unpack_keys(s, page, (part, keys.start / PAGE_KEYS), unpacked),
                     );
                 }
             }
-            if count > FEW {
+            if !is_direct {
                 let panels = slab.keys.start / LANES..slab.keys.end.div_ceil(LANES);
                 let columns = widened(unpacked, 0..layout.key_words(part), panels.start);
                 multiply::<S, F32>(s, columns, inputs, (scores, panels, part == 0), ahead, slab_share);
@@ -105,18 +114,19 @@ pub(super) fn attend<S: Simd>(
         let weights = &weights[slab.queries.clone()];
         for (part, sums) in partial.sums.chunks_mut(count).enumerate() {
             let (sums, panels) = (&mut sums[slab.queries.clone()], 0..layout.value_panels(part));
+            let is_direct = count <= FEW && layout.values == Encoding::F16;
             for (page, keys) in slab.pages() {
-                let columns = layout.values(page, part, keys);
-                if count <= FEW {
+                if is_direct {
+                    let columns = layout.value_columns(page, part, keys);
                     multiply::<S, F16>(s, columns, weights, (sums, panels.clone(), false), ahead, page_share);
                 } else {
                     s.enter(
                         #[inline(always)]
-                        || unpack(s, columns, panels.clone(), unpacked),
+                        || layout.unpack_values(s, page, part, &mut unpacked[keys]),
                     );
                 }
             }
-            if count > FEW {
+            if !is_direct {
                 let columns = widened(unpacked, slab.keys.clone(), 0);
                 multiply::<S, F32>(s, columns, weights, (sums, panels, false), ahead, slab_share);
             }
