@@ -1,14 +1,29 @@
 //! Software prefetching, paced by the kernel that will read the bytes.
 //!
-//! One core reads memory about 40% faster from eight pages in turn than from one after another. So while a kernel
-//! reads one window of eight pages in order, the next window is fetched a line from each page at a time.
+//! Some cores read memory fastest in order. Others, such as Zen 3's, are about 40% faster on eight pages in turn: while
+//! a kernel reads one window of eight pages in order, the next window is fetched a line from each page at a time.
+
+use std::sync::LazyLock;
 
 const STREAMS: usize = 8;
 const LINE: usize = 64;
 const PAGE: usize = 4096;
 const WINDOW: usize = STREAMS * PAGE;
-/// How far fetching runs ahead: a window, and a slab, whose bytes are not read in order.
-const LEAD: usize = WINDOW + 4 * PAGE;
+/// How far fetching runs ahead: a slab, whose bytes are not read in order, and the memory's delay.
+const LEAD: usize = 4 * PAGE;
+
+/// Whether this CPU is one of those that read fastest in order.
+static IN_ORDER: LazyLock<bool> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::__cpuid;
+        let (is_amd, family) = (__cpuid(0).ebx.to_le_bytes() == *b"Auth", 15 + (__cpuid(1).eax >> 20 & 0xff));
+        // Zen 5 and later.
+        is_amd && family >= 0x1a
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    true
+});
 
 /// One thread's progress in fetching what it will read next. It holds addresses only, and never dereferences them.
 #[derive(Clone, Debug, Default)]
@@ -18,12 +33,12 @@ pub struct Ahead {
     /// Added to each of `offsets`, the next lines to fetch.
     cursor: usize,
     offsets: [usize; STREAMS],
+    /// How far the cursor moves each time.
+    step: usize,
     /// Where the cursor leaves the current window.
     stop: usize,
     /// Further windows start below this.
     end: usize,
-    /// The highest address worth fetching.
-    last: usize,
     /// Where the reader will be next, if it goes on in order.
     expected: usize,
 }
@@ -31,23 +46,28 @@ pub struct Ahead {
 impl Ahead {
     /// Announces that the first `now` of `bytes` are about to be read, and probably the rest too.
     pub fn follow(&mut self, bytes: &[u8], now: usize) {
-        let start = bytes.as_ptr().addr();
+        let (start, in_order) = (bytes.as_ptr().addr(), *IN_ORDER);
         if start != self.expected {
             self.cursor = start / LINE * LINE;
             self.stop = self.cursor + PAGE;
-            self.offsets = std::array::from_fn(|stream| stream * PAGE);
+            self.offsets = std::array::from_fn(|stream| stream * if in_order { LINE } else { PAGE });
+            self.step = if in_order { STREAMS * LINE } else { LINE };
         }
         self.expected = start + now;
         self.end = start + bytes.len();
-        self.last = self.end.saturating_sub(1);
-        let window = self.stop - PAGE;
-        let fetched = window + (self.cursor - window) * STREAMS;
-        self.due = (start + LEAD).wrapping_sub(fetched).cast_signed();
+        let (goal, fetched) = if in_order {
+            self.stop = self.end;
+            (start + LEAD, self.cursor)
+        } else {
+            let window = self.stop - PAGE;
+            (start + WINDOW + LEAD, window + (self.cursor - window) * STREAMS)
+        };
+        self.due = goal.wrapping_sub(fetched).cast_signed();
     }
 
     /// Turns to up to eight runs of equal length, and returns how much [`advance`](Self::advance) fetches them all.
     pub(crate) fn gather(&mut self, runs: &[&[u8]]) -> usize {
-        *self = Self { last: usize::MAX, ..Self::default() };
+        *self = Self { step: LINE, ..Self::default() };
         if let Some(first) = runs.first() {
             self.offsets = std::array::from_fn(|stream| runs.get(stream).unwrap_or(first).as_ptr().addr());
             self.stop = first.len();
@@ -74,9 +94,9 @@ impl Ahead {
                 self.stop = self.cursor + PAGE;
             }
             for stream in 0..STREAMS {
-                prefetch((self.cursor + self.offsets[stream]).min(self.last));
+                prefetch(self.cursor + self.offsets[stream]);
             }
-            self.cursor += LINE;
+            self.cursor += self.step;
             self.due -= (STREAMS * LINE).cast_signed();
         }
     }

@@ -3,10 +3,8 @@
 //! A row is cut into units of 4, 2 or 1 bytes, as its format's fields say. The unit at byte `offset` of row `r` moves
 //! to `offset * 64 + r * unit`. Nothing is decoded, so packing adds no bytes and can be undone.
 
-use bytemuck::pod_read_unaligned;
-
 use super::{PANELS, STRIPE_ROWS};
-use crate::simd::{Floats, Ints, Simd};
+use crate::simd::{Floats, Ints, Simd, first};
 use crate::{Isa, LANES, isa::vectorize};
 
 /// A run of a block's bytes that is cut into equal units.
@@ -59,7 +57,7 @@ impl<S: Simd> Panel<'_, S> {
 
     #[inline(always)]
     pub fn u16(self, offset: usize) -> Ints<S> {
-        Ints(self.s, self.s.widen_u16(pod_read_unaligned(&self.units(offset, 2)[..2 * LANES])))
+        Ints(self.s, self.s.widen_u16(first(self.units(offset, 2))))
     }
 
     #[inline(always)]

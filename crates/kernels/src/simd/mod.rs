@@ -208,13 +208,19 @@ pub(crate) trait Simd: Copy {
     fn transpose(self, bytes: &[u8], stride: usize) -> [Self::V; 4] {
         let mut words = [[0u32; LANES]; 4];
         for row in 0..LANES {
-            let four: [u32; 4] = bytemuck::pod_read_unaligned(&bytes[row * stride..][..16]);
+            let four: [u32; 4] = cast(first::<16>(&bytes[row * stride..]));
             for word in 0..4 {
                 words[word][row] = four[word];
             }
         }
         words.map(cast)
     }
+}
+
+/// The first `N` of `bytes`. bytemuck's readers go through a `Result`, which can turn one load into one a byte.
+#[inline(always)]
+pub(crate) fn first<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    bytes[..N].as_chunks().0[0]
 }
 
 /// The start of the rows that [`Simd::transpose`] reads, once they are known to be in bounds.

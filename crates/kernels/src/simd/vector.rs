@@ -2,9 +2,9 @@
 
 use std::ops;
 
-use bytemuck::{bytes_of, cast, pod_read_unaligned};
+use bytemuck::cast;
 
-use super::Simd;
+use super::{Simd, first};
 use crate::{LANES, Line};
 
 /// 16 F32 numbers.
@@ -60,7 +60,7 @@ impl<S: Simd> Floats<S> {
 
     #[inline(always)]
     pub fn load(s: S, numbers: &[f32; LANES]) -> Self {
-        Self(s, pod_read_unaligned(bytes_of(numbers)))
+        Self(s, cast(*numbers))
     }
 
     /// The first 16 of `numbers`, with zeros for any that are missing.
@@ -77,7 +77,7 @@ impl<S: Simd> Floats<S> {
     /// The 16 F16 numbers at the start of `bytes`.
     #[inline(always)]
     pub fn load_f16(s: S, bytes: &[u8]) -> Self {
-        Self(s, s.widen_f16(pod_read_unaligned(&bytes[..32])))
+        Self(s, s.widen_f16(first(bytes)))
     }
 
     /// Fills the first 16 of `numbers`, or as many as there are.
@@ -138,13 +138,13 @@ impl<S: Simd> Ints<S> {
     /// The first 64 of `bytes`.
     #[inline(always)]
     pub fn load(s: S, bytes: &[u8]) -> Self {
-        Self(s, pod_read_unaligned(&bytes[..64]))
+        Self(s, cast(first::<64>(bytes)))
     }
 
     /// The first 16 of `bytes`, as signed integers.
     #[inline(always)]
     pub fn load_i8(s: S, bytes: &[u8]) -> Self {
-        Self(s, s.widen_i8(pod_read_unaligned(&bytes[..LANES])))
+        Self(s, s.widen_i8(first(bytes)))
     }
 
     #[inline(always)]
