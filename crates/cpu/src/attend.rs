@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use puna_kernels::attention::{Queries, TILE_KEYS, Tile};
-use puna_kernels::{Grid, Line};
+use puna_kernels::{Ahead, Grid, Line};
 use puna_plan::{Capacity, PAGE_TOKENS, PageId, Sequence, StageError, Step};
 
 use crate::CpuError;
@@ -158,10 +158,18 @@ impl Attender {
         let (key_width, value_width) = (kernels.layout.key_width, kernels.layout.value_width);
         let first = cache.head(id.layer, 0);
         let pages = cache.pages_mut();
-        pool.run(heads.key_value * self.page_runs.len(), |worker, task| {
-            let (head, run) = (task.index / self.page_runs.len(), &self.page_runs[task.index % self.page_runs.len()]);
+        let place = |index: usize| {
+            let (head, run) = (index / self.page_runs.len(), &self.page_runs[index % self.page_runs.len()]);
             let (page, start) =
                 (run.page(layer.step, id.group, run.position) as usize, first.start + head * first.len());
+            (head, run, page, start)
+        };
+        pool.run(heads.key_value * self.page_runs.len(), |worker, task| {
+            let (head, run, page, start) = place(task.index);
+            // A key touches a line for each of its numbers, and the next phase reads the whole page.
+            for (_, _, page, start) in (task.index + 1..task.until).take(1).map(place) {
+                Ahead::fetch(pages.address(page, start), first.len());
+            }
             // SAFETY: `begin` checked that each run has its own page, and heads do not overlap.
             let mut page = unsafe { pages.part(page..page + 1, start..start + first.len()) };
             for (slot, row) in (run.position % PAGE_TOKENS..).zip(run.rows.clone()) {

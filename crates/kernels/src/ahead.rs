@@ -65,6 +65,11 @@ impl Ahead {
         self.due = goal.wrapping_sub(fetched).cast_signed();
     }
 
+    /// Fetches `bytes` from `address` on, at once.
+    pub fn fetch(address: usize, bytes: usize) {
+        (address..address + bytes).step_by(LINE).for_each(prefetch);
+    }
+
     /// Turns to up to eight runs of equal length, and returns how much [`advance`](Self::advance) fetches them all.
     pub(crate) fn gather(&mut self, runs: &[&[u8]]) -> usize {
         *self = Self { step: LINE, ..Self::default() };

@@ -34,6 +34,11 @@ impl<'a, T> Grid<'a, T> {
         self.width
     }
 
+    /// Where an item is, for prefetching.
+    pub fn address(&self, row: usize, column: usize) -> usize {
+        self.start.wrapping_add(row * self.stride + column).addr()
+    }
+
     /// One row.
     #[inline]
     pub fn row(&mut self, row: usize) -> &mut [T] {

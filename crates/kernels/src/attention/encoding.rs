@@ -94,10 +94,12 @@ impl Encoding {
 #[inline(always)]
 fn mix<S: Simd>(s: S, numbers: &[f32; BLOCK]) -> [Floats<S>; 2] {
     let mut halves = [Floats::load_padded(s, numbers), Floats::load_padded(s, &numbers[LANES..])];
-    unroll!(level < 4 => for half in &mut halves {
-        let signs = Floats::load(s, &std::array::from_fn(|lane| if lane >> level & 1 == 0 { 1.0 } else { -1.0 }));
-        *half = half.mul_add(signs, half.bits().swap_lanes(1 << level).as_floats());
-    });
+    const INDICES: [u32; LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+    let lanes = Ints(s, bytemuck::cast(INDICES));
+    unroll!(level < 4 => unroll!(half < 2 => {
+        let (bits, signs) = (halves[half].bits(), (lanes >> level as u32) << 31);
+        halves[half] = (bits ^ signs).as_floats() + bits.swap_lanes(1 << level).as_floats();
+    }));
     let scale = (BLOCK as f32).sqrt().recip();
     [(halves[0] + halves[1]) * scale, (halves[0] - halves[1]) * scale]
 }

@@ -75,8 +75,9 @@ impl Head {
         let slabs: &mut [[f32; SLAB_WORDS]] = cast_slice_mut(&mut lines[..self.query_lines(count)]);
         vectorize!(self.isa, s => for (part, numbers) in query.chunks(SLAB_WORDS).enumerate() {
             let slab = &mut slabs[part * count + index];
-            for (first, place) in (0..SLAB_WORDS).step_by(LANES).zip(slab.as_chunks_mut().0) {
-                *place = (Floats::load_padded(s, numbers.get(first..).unwrap_or_default()) * factor).line().0;
+            for panel in 0..PANELS {
+                let numbers = Floats::load_padded(s, numbers.get(panel * LANES..).unwrap_or_default());
+                slab.as_chunks_mut().0[panel] = (numbers * factor).line().0;
             }
             self.layout.keys.change_basis(s, &mut slab[..numbers.len()]);
         });

@@ -13,9 +13,10 @@ use super::Head;
 use super::encoding::{BLOCK, Encoding, narrow};
 use crate::LANES;
 use crate::isa::vectorize;
-use crate::matmul::Sums;
 use crate::matmul::dense::{Columns, SLAB_WORDS, STEP};
+use crate::matmul::{PANELS, Sums};
 use crate::simd::{Floats, Simd};
+use crate::unroll::unroll;
 
 /// Keys in a page.
 pub const PAGE_KEYS: usize = 32;
@@ -85,13 +86,16 @@ impl PageLayout {
     pub(super) fn unpack_keys<S: Simd>(self, s: S, page: &[u8], (slab, half): (usize, usize), unpacked: &mut [Sums]) {
         let unpacked = &mut unpacked[..self.key_words(slab)];
         if self.keys == Encoding::F16 {
-            for (numbers, lines) in self.key_columns(page, slab).bytes.chunks_exact(PAGE_KEYS * HALF).zip(unpacked) {
+            let rows = &page.as_chunks::<{ PAGE_KEYS * HALF }>().0[slab * SLAB_WORDS..][..unpacked.len()];
+            for word in 0..unpacked.len() {
+                let (numbers, lines) = (&rows[word], &mut unpacked[word]);
                 lines.as_chunks_mut().0[half] =
                     [Floats::load_f16(s, numbers).line(), Floats::load_f16(s, &numbers[LANES * HALF..]).line()];
             }
             return;
         }
-        for (block, lines) in (slab * SLAB_WORDS / BLOCK..).zip(unpacked.as_chunks_mut::<BLOCK>().0) {
+        for index in 0..unpacked.len() / BLOCK {
+            let (block, lines) = (slab * SLAB_WORDS / BLOCK + index, &mut unpacked[index * BLOCK..][..BLOCK]);
             for panel in 0..2 {
                 let scales =
                     Floats::load_f16(s, &page[self.key_scales() + (block * PAGE_KEYS + panel * LANES) * HALF..]);
@@ -110,18 +114,19 @@ impl PageLayout {
     pub(super) fn unpack_values<S: Simd>(self, s: S, page: &[u8], slab: usize, unpacked: &mut [Sums]) {
         let (Columns { bytes, stride, .. }, panels) = (self.value_columns(page, slab, 0..0), self.value_panels(slab));
         if self.values == Encoding::F16 {
-            for (slot, lines) in unpacked.iter_mut().enumerate() {
-                for (line, numbers) in lines[..panels].iter_mut().zip(bytes[slot * stride..].chunks_exact(LANES * HALF))
-                {
-                    *line = Floats::load_f16(s, numbers).line();
-                }
+            for slot in 0..unpacked.len() {
+                let numbers = &bytes[slot * stride..].as_chunks::<{ LANES * HALF }>().0[..panels];
+                unroll!(panel < PANELS => if panel < panels {
+                    unpacked[slot][panel] = Floats::load_f16(s, &numbers[panel]).line();
+                });
             }
             return;
         }
         for block in 0..panels / 2 {
             let scales = &page[self.value_scale(0, slab * SLAB_WORDS / BLOCK + block)..];
             let scales = [Floats::load_f16(s, scales).line().0, Floats::load_f16(s, &scales[LANES * HALF..]).line().0];
-            for (slot, (lines, &scale)) in unpacked.iter_mut().zip(scales.as_flattened()).enumerate() {
+            for slot in 0..unpacked.len() {
+                let (lines, scale) = (&mut unpacked[slot], scales.as_flattened()[slot]);
                 let [first, second] =
                     self.values.integers(s, &bytes[slot * stride + self.values.bytes(block * BLOCK)..], LANES);
                 lines.as_chunks_mut().0[block] = [(first * scale).line(), (second * scale).line()];
@@ -138,8 +143,9 @@ impl Head {
         vectorize!(self.isa, s => {
             if layout.keys == Encoding::F16 {
                 let rows: &mut [[[u8; HALF]; PAGE_KEYS]] = bytemuck::cast_slice_mut(&mut page[..layout.key_bytes()]);
-                for (numbers, rows) in key.chunks(LANES).zip(rows.chunks_mut(LANES)) {
-                    narrow(s, numbers).as_chunks().0.iter().zip(rows).for_each(|(number, row)| row[slot] = *number);
+                for first in (0..key.len()).step_by(LANES) {
+                    let (numbers, rows) = (narrow(s, &key[first..]), &mut rows[first..key.len()]);
+                    unroll!(word < LANES => if word < rows.len() { rows[word][slot] = numbers.as_chunks().0[word] });
                 }
             } else {
                 for (block, numbers) in key.as_chunks().0.iter().enumerate() {
@@ -150,8 +156,8 @@ impl Head {
                 }
             }
             if layout.values == Encoding::F16 {
-                for (numbers, place) in value.chunks(LANES).zip(page[start..].as_chunks_mut().0) {
-                    *place = narrow(s, numbers);
+                for panel in 0..value.len().div_ceil(LANES) {
+                    page[start..].as_chunks_mut().0[panel] = narrow(s, &value[panel * LANES..]);
                 }
             } else {
                 for (block, numbers) in value.as_chunks().0.iter().enumerate() {

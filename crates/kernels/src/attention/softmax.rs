@@ -68,8 +68,8 @@ impl Head {
         let merged = Partial::new(&mut merged[..self.partial_lines(count)], count);
         let (statistics, sums) = partial[..self.partial_lines(count)].split_at(count);
         let sums: &[Sums] = cast_slice(sums);
-        vectorize!(self.isa, s => for (query, (old, new)) in merged.statistics.iter_mut().zip(statistics).enumerate() {
-            let (old, new) = (&mut old.0, &new.0);
+        vectorize!(self.isa, s => for query in 0..count {
+            let (old, new) = (&mut merged.statistics[query].0, &statistics[query].0);
             if new[TOTAL] == 0.0 {
                 continue;
             }
@@ -78,8 +78,9 @@ impl Head {
             let (keep, take) = if rises { (less, one) } else { (one, less) };
             old[PEAK] = if rises { new[PEAK] } else { old[PEAK] };
             old[TOTAL] = old[TOTAL] * keep.line().0[0] + new[TOTAL] * take.line().0[0];
-            for slab in (query..sums.len()).step_by(count) {
-                for (old, new) in merged.sums[slab].iter_mut().zip(&sums[slab]) {
+            for slab in 0..self.layout.value_width.div_ceil(SLAB_WORDS) {
+                for panel in 0..PANELS {
+                    let (old, new) = (&mut merged.sums[slab * count + query][panel], &sums[slab * count + query][panel]);
                     *old = Floats::load(s, &old.0).mul_add(keep, Floats::load(s, &new.0) * take).line();
                 }
             }
@@ -90,10 +91,11 @@ impl Head {
     pub fn finish(&self, merged: &[Line], (index, count): (usize, usize), output: &mut [f32]) {
         let (statistics, sums) = merged[..self.partial_lines(count)].split_at(count);
         let factor = 1.0 / statistics[index].0[TOTAL];
-        let slabs = cast_slice::<_, Sums>(sums)[index..].iter().step_by(count);
-        vectorize!(self.isa, s => for (output, slab) in output.chunks_mut(SLAB_WORDS).zip(slabs) {
-            for (output, line) in output.chunks_mut(LANES).zip(slab) {
-                (Floats::load(s, &line.0) * factor).store_clipped(output);
+        let sums: &[Sums] = cast_slice(sums);
+        vectorize!(self.isa, s => {
+            for panel in 0..output.len().div_ceil(LANES) {
+                let line = &sums[panel / PANELS * count + index][panel % PANELS];
+                (Floats::load(s, &line.0) * factor).store_clipped(&mut output[panel * LANES..]);
             }
             self.layout.values.change_basis(s, output);
         });

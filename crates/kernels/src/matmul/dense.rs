@@ -184,8 +184,9 @@ impl<S: Simd, F: DenseFormat> Kernel<S> for Dense<F> {
     #[inline(always)]
     fn unpack(s: S, slab: &[u8], lines: &mut [Line], pace: Pace) -> usize {
         let share = pace.bytes / (SLAB_WORDS / F::WORDS);
-        let places = lines.as_chunks_mut::<PANELS>().0.chunks_exact_mut(F::WORDS);
-        for (column, lines) in slab.chunks_exact(Self::COLUMN_BYTES).zip(places) {
+        for number in 0..slab.len() / Self::COLUMN_BYTES {
+            let column = &slab[number * Self::COLUMN_BYTES..][..Self::COLUMN_BYTES];
+            let lines = &mut lines.as_chunks_mut::<PANELS>().0[number * F::WORDS..][..F::WORDS];
             pace.ahead.advance(share);
             for word in 0..F::WORDS {
                 for panel in 0..PANELS {

@@ -88,7 +88,7 @@ impl<F: FloatScaledFormat> FloatScaled<F> {
     fn unpack_run<S: Simd>(s: S, block: &[u8], run: usize, lines: &mut [Sums]) {
         let lines = &mut lines[run * Self::RUN_LINES..][..Self::RUN_LINES];
         for index in 0..PANELS {
-            let panel = Panel { s, block, index };
+            let panel = Panel::new(s, block, index);
             let quads = F::quads(panel, run);
             unroll!(quad < 8 => lines[quad][index] = F::SHAPE.ready(F::CODING, quads[quad]).line());
             unroll!(group < Self::GROUPS_A_RUN => {
@@ -110,14 +110,13 @@ impl<F: FloatScaledFormat> FloatScaled<F> {
     ) {
         let s = first.s;
         let panels = const { S::INT_TILE.panels };
-        let panel = |index: usize| Panel { index: first.index + index, ..first };
         unroll!(group < Self::GROUPS_A_RUN => {
             let (start, span) = (8 * run + 4 * group, (8 * place + 4 * group, F::SHAPE.group));
             let dots = F::SHAPE.dots(s, (inputs, true), span, #[inline(always)] |index, quad| {
-                F::SHAPE.ready(F::CODING, F::quad(panel(index), start + quad))
+                F::SHAPE.ready(F::CODING, F::quad(first.after(index), start + quad))
             });
             for index in 0..panels {
-                let scale = F::scale(panel(index), run * Self::GROUPS_A_RUN + group);
+                let scale = F::scale(first.after(index), run * Self::GROUPS_A_RUN + group);
                 for token in 0..T {
                     let dot = dots[token][index];
                     let product = match S::BYTE_DOT {
@@ -125,13 +124,14 @@ impl<F: FloatScaledFormat> FloatScaled<F> {
                         _ if F::SHAPE.in_halves::<S>() => dot.add_halves().to_floats() * scale,
                         _ => dot.to_floats() * scale,
                     };
-                    sums[token][index] = product.mul_add(Floats::splat(s, inputs[token].scales[place]), sums[token][index]);
+                    let input_scale = Floats::splat(s, inputs[token].scales[place]);
+                    sums[token][index] = product.mul_add(input_scale, sums[token][index]);
                 }
             }
         });
         if F::SHAPE.minimums {
             for index in 0..panels {
-                let minimum = F::minimum(panel(index), run);
+                let minimum = F::minimum(first.after(index), run);
                 for token in 0..T {
                     let total = Ints::splat(s, inputs[token].sums[place]).as_floats();
                     sums[token][index] = minimum.mul_add(total, sums[token][index]);
@@ -153,9 +153,10 @@ impl<S: Simd, F: FloatScaledFormat> Kernel<S> for FloatScaled<F> {
 
     #[inline(always)]
     fn unpack(s: S, slab: &[u8], lines: &mut [Line], pace: Pace) -> usize {
-        let places = lines.as_chunks_mut::<PANELS>().0.chunks_exact_mut(Self::RUN_LINES * Self::RUNS);
         let share = pace.bytes / (QUANTIZED_COLUMNS / RUN);
-        for (block, lines) in slab.chunks_exact(Self::BLOCK_BYTES).zip(places) {
+        for number in 0..slab.len() / Self::BLOCK_BYTES {
+            let block = &slab[number * Self::BLOCK_BYTES..][..Self::BLOCK_BYTES];
+            let lines = &mut lines.as_chunks_mut().0[number * Self::RUNS * Self::RUN_LINES..];
             if const { F::IN_REGISTERS } {
                 unroll!(run < Self::RUNS => {
                     pace.ahead.advance(share);
@@ -175,17 +176,19 @@ impl<S: Simd, F: FloatScaledFormat> Kernel<S> for FloatScaled<F> {
     fn tile<const T: usize>(s: S, slab: &[u8], inputs: &[Quantized; T], sums: &mut [Sums; T], pace: Pace) {
         let panels = const { S::INT_TILE.panels };
         let share = pace.bytes.div_ceil(PANELS / panels * QUANTIZED_COLUMNS / RUN);
-        for first in (0..PANELS / panels).map(|pass| pass * panels) {
+        for pass in 0..PANELS / panels {
+            let first = pass * panels;
             let mut tile = [[Floats::splat(s, 0.0); PANELS]; T];
             for token in 0..T {
                 for index in 0..panels {
                     tile[token][index] = Floats::load(s, &sums[token][first + index].0);
                 }
             }
-            for (number, block) in (0..QUANTIZED_COLUMNS / F::BLOCK.0).zip(slab.chunks_exact(Self::BLOCK_BYTES)) {
+            for number in 0..(slab.len() / Self::BLOCK_BYTES).min(QUANTIZED_COLUMNS / F::BLOCK.0) {
+                let panel = Panel::new(s, &slab[number * Self::BLOCK_BYTES..][..Self::BLOCK_BYTES], first);
                 unroll!(run < Self::RUNS => {
                     pace.ahead.advance(share);
-                    Self::add_run(Panel { s, block, index: first }, (run, number * Self::RUNS + run), inputs, &mut tile);
+                    Self::add_run(panel, (run, number * Self::RUNS + run), inputs, &mut tile);
                 });
             }
             for token in 0..T {

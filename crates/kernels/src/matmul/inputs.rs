@@ -126,7 +126,8 @@ fn peak<S: Simd>(s: S, numbers: &[[f32; LANES]]) -> f32 {
 
 #[inline(always)]
 fn round_to_bytes<S: Simd>(s: S, numbers: &[[f32; LANES]], factor: f32, quads: &mut [u32]) {
-    for (numbers, quads) in numbers.iter().zip(quads.as_chunks_mut::<4>().0) {
+    for index in 0..numbers.len() {
+        let (numbers, quads) = (&numbers[index], &mut quads.as_chunks_mut::<4>().0[index]);
         let rounded = Floats::load(s, numbers).mul_add(Floats::splat(s, factor), Floats::splat(s, ROUNDER));
         *quads = cast(s.narrow_u8(rounded.1));
     }

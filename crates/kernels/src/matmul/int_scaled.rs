@@ -110,7 +110,6 @@ impl<F: IntScaledFormat> IntScaled<F> {
         totals: &mut [[Ints<S>; PANELS]; T],
     ) {
         let panels = const { S::INT_TILE.panels };
-        let panel = |index: usize| Panel { index: first.index + index, ..first };
         let start = run * F::RUN / 4;
         // Weights with minimums are never offset.
         let dots = F::SHAPE.dots(
@@ -118,10 +117,10 @@ impl<F: IntScaledFormat> IntScaled<F> {
             (inputs, !F::SHAPE.minimums),
             (start, F::RUN),
             #[inline(always)]
-            |index, quad| F::SHAPE.ready(F::CODING, F::quad(panel(index), start + quad)),
+            |index, quad| F::SHAPE.ready(F::CODING, F::quad(first.after(index), start + quad)),
         );
         for index in 0..panels {
-            let scale = Self::ready_scale(panel(index), run * F::RUN / F::SHAPE.group);
+            let scale = Self::ready_scale(first.after(index), run * F::RUN / F::SHAPE.group);
             for token in 0..T {
                 let (total, dot) = (totals[token][index], dots[token][index]);
                 totals[token][index] =
@@ -135,7 +134,9 @@ impl<F: IntScaledFormat> IntScaled<F> {
         let s = panel.s;
         let block = if F::SHAPE.minimums {
             let mut minimums = Ints::splat(s, 0);
-            unroll!(pair < Self::PAIRS => minimums = minimums.dot_halves(F::minimums(panel, pair), Ints::splat(s, input.sums[pair])));
+            unroll!(pair < Self::PAIRS => {
+                minimums = minimums.dot_halves(F::minimums(panel, pair), Ints::splat(s, input.sums[pair]));
+            });
             total.to_floats().mul_add(F::unit(panel), minimums.to_floats() * F::minimum_unit(panel))
         } else {
             total.to_floats() * F::unit(panel)
@@ -158,7 +159,7 @@ impl<S: Simd, F: IntScaledFormat> Kernel<S> for IntScaled<F> {
         let block = &slab[..F::BLOCK_BYTES * STRIPE_ROWS];
         let lines = &mut lines.as_chunks_mut::<PANELS>().0[..F::Unpacked::BLOCK_BYTES / 4];
         for index in 0..PANELS {
-            let panel = Panel { s, block, index };
+            let panel = Panel::new(s, block, index);
             pace.ahead.advance(pace.bytes / PANELS);
             unroll!(run < 8 => unroll!(quad < 8 => {
                 lines[8 * run + quad][index] = F::SHAPE.ready(F::CODING, F::quad(panel, 8 * run + quad)).line();
@@ -178,7 +179,8 @@ impl<S: Simd, F: IntScaledFormat> Kernel<S> for IntScaled<F> {
         let block = &slab[..F::BLOCK_BYTES * STRIPE_ROWS];
         let panels = const { S::INT_TILE.panels };
         let share = pace.bytes.div_ceil(PANELS / panels * Self::RUNS);
-        for first in (0..PANELS / panels).map(|pass| Panel { s, block, index: pass * panels }) {
+        for pass in 0..PANELS / panels {
+            let first = Panel::new(s, block, pass * panels);
             let mut totals = [[Ints::splat(s, 0); PANELS]; T];
             if const { Self::IS_UNPACKED } {
                 for run in 0..Self::RUNS {
@@ -192,8 +194,8 @@ impl<S: Simd, F: IntScaledFormat> Kernel<S> for IntScaled<F> {
                 });
             }
             unroll!(index < S::INT_TILE.panels => unroll!(token < T => {
-                let panel = Panel { index: first.index + index, ..first };
-                Self::finish(panel, totals[token][index], &inputs[token], &mut sums[token][panel.index]);
+                let sum = &mut sums[token][pass * panels + index];
+                Self::finish(first.after(index), totals[token][index], &inputs[token], sum);
             }));
         }
     }

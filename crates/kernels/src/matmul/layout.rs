@@ -35,14 +35,27 @@ impl Field {
 #[derive(Clone, Copy)]
 pub(super) struct Panel<'a, S> {
     pub s: S,
-    pub block: &'a [u8],
-    pub index: usize,
+    block: &'a [u8],
+    /// Its index is the sum of these. The second is a constant, and kept apart it becomes part of an instruction.
+    first: usize,
+    after: usize,
 }
 
-impl<S: Simd> Panel<'_, S> {
+impl<'a, S: Simd> Panel<'a, S> {
+    #[inline(always)]
+    pub fn new(s: S, block: &'a [u8], index: usize) -> Self {
+        Self { s, block, first: index % PANELS, after: 0 }
+    }
+
+    /// The panel `count` after this one.
+    #[inline(always)]
+    pub fn after(self, count: usize) -> Self {
+        Self { after: self.after + count, ..self }
+    }
+
     #[inline(always)]
     fn units(&self, offset: usize, unit: usize) -> &[u8] {
-        &self.block[offset * STRIPE_ROWS + self.index % PANELS * LANES * unit..]
+        &self.block[self.first * LANES * unit..][offset * STRIPE_ROWS + self.after * LANES * unit..]
     }
 
     #[inline(always)]
