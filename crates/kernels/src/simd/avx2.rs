@@ -11,12 +11,21 @@ use super::{ByteDot, Simd, Tile, per_register, sixteen_rows};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Avx2<const VNNI: bool>(());
 
+/// Makes the compiler finish `sum` here. It would otherwise regroup a tile's additions, and run out of registers.
+#[inline]
+#[target_feature(enable = "avx")]
+fn in_order(mut sum: __m256i) -> __m256i {
+    // SAFETY: there are no instructions.
+    unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
+}
+
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type V = [__m256i; 2];
 
     const NAME: &'static str = if VNNI { "avx-vnni" } else { "avx2" };
     const BYTE_DOT: ByteDot = if VNNI { ByteDot::Unsigned } else { ByteDot::UnsignedHalves };
-    const INT_TILE: Tile = Tile { panels: 1, tokens: if VNNI { 5 } else { 4 } };
+    const INT_TILE: Tile = Tile { panels: 1, tokens: 5 };
     const FLOAT_TILE: Tile = Tile { panels: 1, tokens: 6 };
 
     fn detect() -> Option<Self> {
@@ -68,14 +77,14 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         sub_bytes(a, b): __m256i => _mm256_sub_epi8(a, b);
         abs_bytes(a): __m256i => _mm256_abs_epi8(a);
         dot_bytes(sum, weights, activations): __m256i => if VNNI {
-            _mm256_dpbusd_avx_epi32(sum, weights, activations)
+            in_order(_mm256_dpbusd_avx_epi32(sum, weights, activations))
         } else {
-            _mm256_add_epi16(sum, _mm256_maddubs_epi16(weights, activations))
+            in_order(_mm256_add_epi16(sum, _mm256_maddubs_epi16(weights, activations)))
         };
         // The weight's sign moves to the activation, so that no pair of products saturates.
         dot_signed_bytes(sum, weights, activations): __m256i => {
             let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(activations, weights));
-            _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+            in_order(_mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
         };
         dot_halves(sum, a, b): __m256i => if VNNI {
             _mm256_dpwssd_avx_epi32(sum, a, b)
