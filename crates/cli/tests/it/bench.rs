@@ -76,3 +76,11 @@ fn impossible_tests_are_refused() {
     bench("-c 100").fails(&["513", "100"]);
     bench("-o xml").fails(&["xml", "jsonl"]);
 }
+
+#[test]
+fn the_profile_accounts_for_the_timed_run_alone() {
+    let (_, profile) = bench("-p 0 -n 20 -d 200 --profile").streams();
+    let shares = profile.split_whitespace().filter_map(|word| word.strip_suffix('%')?.parse::<f64>().ok());
+    assert!((shares.sum::<f64>() - 100.0).abs() < 1.0, "{profile}");
+    assert!(profile.contains("\nattention") && profile.contains("\ngate and up BF16 128x64"), "{profile}");
+}

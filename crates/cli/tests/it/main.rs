@@ -5,6 +5,7 @@ mod bad_input;
 mod bench;
 mod describe;
 mod downloads;
+mod perplexity;
 mod run;
 
 use std::ffi::OsStr;

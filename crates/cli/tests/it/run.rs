@@ -128,6 +128,43 @@ fn ctrl_c_stops_the_reply() {
     assert_eq!(child.wait_with_output().unwrap().status.code(), Some(130));
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn ctrl_c_in_a_chat_stops_the_reply_and_the_chat_goes_on() {
+    use std::io::Write;
+    use std::os::unix::process::CommandExt;
+
+    use rustix::process::{Pid, Signal, kill_process};
+    use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let mut screen = fs::File::from(openpt(flags).unwrap());
+    unlockpt(&screen).unwrap();
+    let terminal = || ioctl_tiocgptpeer(&screen, flags).unwrap();
+    let mut chat = run("-n 20000 -c 100000 -l 67+1000").env("PUNA_HISTORY", "").env("TERM", "xterm");
+    #[allow(unsafe_code)]
+    // SAFETY: `setsid` is safe to call after a fork. It keeps the editor off the terminal that runs the tests.
+    unsafe {
+        chat.command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?));
+    }
+    let mut child = chat.command.stdin(terminal()).stdout(terminal()).spawn().unwrap();
+    drop(chat);
+    let read_until = |screen: &mut fs::File, text: &str| {
+        let mut seen = vec![];
+        while !seen.ends_with(text.as_bytes()) {
+            assert_eq!(screen.take(1).read_to_end(&mut seen).unwrap(), 1);
+        }
+        seen.len()
+    };
+    read_until(&mut screen, "> ");
+    screen.write_all(b"Hi\r").unwrap();
+    read_until(&mut screen, "aaa");
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert!(read_until(&mut screen, "> ") < 15_000);
+    screen.write_all(b"/exit\r").unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(0));
+}
+
 #[cfg(unix)]
 #[test]
 fn the_binary_answers_to_llama_cpp_s_names() {

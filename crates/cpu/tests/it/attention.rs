@@ -1,7 +1,8 @@
 //! The attention kernels, on keys and values that the cache holds exactly.
 
 use half::f16;
-use puna_cpu::Isa;
+use puna_cpu::{CacheTypes, CpuOptions, Isa, page_bytes};
+use puna_format::TensorType;
 use puna_plan::{Builder, Heads, Mask, Plan};
 
 use crate::random::{Random, VOCABULARY, floats};
@@ -57,6 +58,29 @@ fn what_an_earlier_sequence_left_in_a_page_has_no_effect() {
             let mut stage = cpu(&plan, &options(fastest(), 1));
             run(&mut stage, &plan, &[0; 128], 128);
             assert_eq!(first_difference(&run(&mut stage, &plan, &tokens, chunk), &expected), None);
+        }
+    }
+}
+
+#[test]
+fn quantized_caches_match_the_reference_to_their_precision_in_the_same_bits() {
+    use TensorType::{F16, Q4_0, Q8_0};
+    let tokens = Random(7).tokens(300);
+    let plan = attention(Heads { query: 4, key_value: 2 }, (96, 160), Mask::Window(270), 0.1, 0.0);
+    let expected = run(&mut reference(&plan), &plan, &tokens, tokens.len());
+    let cases = [(Q8_0, F16, 1.0, 0.03), (F16, Q8_0, 1.0, 0.03), (Q8_0, Q8_0, 0.54, 0.04), (Q4_0, Q4_0, 0.29, 0.6)];
+    for (keys, values, size, tolerance) in cases {
+        let cache = CacheTypes::new(keys, values).unwrap();
+        let [bytes, full] = [cache, CacheTypes::default()].map(|types| page_bytes(&plan.memory()[0], types) as f32);
+        assert!(bytes < full * size);
+        let mut first = None;
+        for (isa, chunk) in Isa::available().into_iter().flat_map(|isa| [(isa, 300), (isa, 1)]) {
+            let what = format!("{keys}/{values} on {isa}, {chunk} tokens at a time");
+            let found = run(&mut cpu(&plan, &CpuOptions { cache, ..options(isa, 2) }), &plan, &tokens, chunk);
+            assert_close(&found, &expected, tolerance, &what);
+            let error: f32 = found.iter().zip(&expected).map(|(found, expected)| (found - expected).abs()).sum();
+            assert!(error / (found.len() as f32) < tolerance / 15.0, "{what}: {}", error / found.len() as f32);
+            assert_eq!(first_difference(&found, first.get_or_insert(found.clone())), None, "{what}");
         }
     }
 }

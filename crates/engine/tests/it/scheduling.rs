@@ -98,3 +98,22 @@ fn a_barrier_lines_sequences_up_for_exactly_the_timed_steps() {
         assert_eq!(reply.summary.timings.started, replies[0].summary.timings.started);
     }
 }
+
+#[test]
+fn a_scored_text_takes_few_steps_and_has_the_bits_of_a_forced_one() {
+    for (need, context, rows) in [(FULL, 256, 16), (MemoryNeed::SlidingWindow(5), 256, 3), (FULL, 70, 64)] {
+        let (engine, record) = start(config(&[need], context, rows, 0));
+        let request = |choice, seed| Request { logprobs: Some(0), ..Request::new(prompt(seed, 21), choice) };
+        let scored = run(&engine, request(Choice::Scored(prompt(9, 100)), 0));
+        let steps = record.lock().unwrap().steps.len();
+        assert!(steps <= 21usize.div_ceil(rows) + scored.tokens.len().div_ceil(rows.min(8)), "{steps} steps");
+
+        let crowded = run_together(&engine, (0..4).map(|seed| request(Choice::Scored(prompt(9, 100)), seed)));
+        for (seed, reply) in [&scored].into_iter().enumerate().chain(crowded.iter().enumerate()) {
+            let forced = run(&engine, request(Choice::Forced(prompt(9, 100)), seed));
+            assert_eq!(reply.tokens, prompt(9, 100.min(context - 21)));
+            assert_eq!((&reply.logprob_bits, &reply.summary.finish), (&forced.logprob_bits, &forced.summary.finish));
+        }
+        assert_no_leak(&engine);
+    }
+}
