@@ -14,6 +14,20 @@ macro_rules! unroll {
 }
 pub(crate) use unroll;
 
+/// Runs `$body` for each `$index` below `$count`, unrolled `$period` at a time. Compile time grows with the square of
+/// what is unrolled.
+macro_rules! unroll_by {
+    ($period:expr, $index:ident < $count:expr => $body:expr) => {
+        for outer in 0..$count / $period {
+            $crate::unroll::unroll!(inner < $period => {
+                let $index = outer * $period + inner;
+                $body
+            });
+        }
+    };
+}
+pub(crate) use unroll_by;
+
 /// Evaluates `$body` with the constant `$constant` equal to `$count`, which is from 1 to the constant `$most` (up to 6).
 macro_rules! with_constant {
     ($constant:ident = $count:expr, at most $most:expr => $body:expr) => {

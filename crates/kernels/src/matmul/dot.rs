@@ -70,18 +70,18 @@ impl Shape {
     ) -> [[Ints<S>; PANELS]; T] {
         let mut dots = [[Ints::splat(s, 0); PANELS]; T];
         if offset && !self.is_signed::<S>() {
-            for token in 0..T {
-                dots[token] = [Ints::splat(s, inputs[token].starts[first / 4]); PANELS];
-            }
+            unroll!(token < T => unroll!(panel < S::INT_TILE.panels => {
+                dots[token][panel] = Ints::splat(s, inputs[token].starts[first / 4]);
+            }));
         }
         let pairs = if S::PAIRS_TOKENS { T / 2 } else { 0 };
         unroll!(quad < 8 => if quad < count / 4 {
-            for panel in 0..S::INT_TILE.panels {
+            unroll!(panel < S::INT_TILE.panels => {
                 let now = weights(panel, quad);
-                for token in 2 * pairs..T {
+                unroll!(token < T => if token >= 2 * pairs {
                     dots[token][panel] = self.dot(dots[token][panel], now, inputs[token].quads[first + quad]);
-                }
-                if const { S::PAIRS_TOKENS } && quad % 2 == 1 {
+                });
+                if const { S::PAIRS_TOKENS && T > 1 } && quad % 2 == 1 {
                     let both = [weights(panel, quad - 1).1, now.1];
                     for ([a, b], [x, y]) in dots.as_chunks_mut().0.iter_mut().zip(inputs.as_chunks().0) {
                         let (x, y) = (&x.quads[first + quad - 1..], &y.quads[first + quad - 1..]);
@@ -89,7 +89,7 @@ impl Shape {
                         [a[panel].1, b[panel].1] = if quad + 1 == count / 4 { s.part_tokens(sums) } else { sums };
                     }
                 }
-            }
+            });
         });
         dots
     }
@@ -98,7 +98,7 @@ impl Shape {
     #[inline(always)]
     fn dot<S: Simd>(self, sum: Ints<S>, weights: Ints<S>, quad: u32) -> Ints<S> {
         let s = sum.0;
-        if S::BYTE_DOT == ByteDot::UnsignedHalves && self.wide {
+        if const { matches!(S::BYTE_DOT, ByteDot::UnsignedHalves) } && self.wide {
             return Ints(s, s.dot_signed_bytes(sum.1, weights.1, s.splat(quad)));
         }
         Ints(s, s.dot_bytes(sum.1, weights.1, s.splat(quad)))

@@ -157,16 +157,9 @@ impl<S: Simd, F: FloatScaledFormat> Kernel<S> for FloatScaled<F> {
         for number in 0..slab.len() / Self::BLOCK_BYTES {
             let block = &slab[number * Self::BLOCK_BYTES..][..Self::BLOCK_BYTES];
             let lines = &mut lines.as_chunks_mut().0[number * Self::RUNS * Self::RUN_LINES..];
-            if const { F::IN_REGISTERS } {
-                unroll!(run < Self::RUNS => {
-                    pace.ahead.advance(share);
-                    Self::unpack_run(s, block, run, lines);
-                });
-            } else {
-                for run in 0..Self::RUNS {
-                    pace.ahead.advance(share);
-                    Self::unpack_run(s, block, run, lines);
-                }
+            for run in 0..Self::RUNS {
+                pace.ahead.advance(share);
+                Self::unpack_run(s, block, run, lines);
             }
         }
         slab.len() / Self::BLOCK_BYTES * Self::RUNS * FloatScaled::<F::Unpacked>::BLOCK_BYTES
@@ -186,10 +179,10 @@ impl<S: Simd, F: FloatScaledFormat> Kernel<S> for FloatScaled<F> {
             }
             for number in 0..(slab.len() / Self::BLOCK_BYTES).min(QUANTIZED_COLUMNS / F::BLOCK.0) {
                 let panel = Panel::new(s, &slab[number * Self::BLOCK_BYTES..][..Self::BLOCK_BYTES], first);
-                unroll!(run < Self::RUNS => {
+                for run in 0..Self::RUNS {
                     pace.ahead.advance(share);
                     Self::add_run(panel, (run, number * Self::RUNS + run), inputs, &mut tile);
-                });
+                }
             }
             for token in 0..T {
                 for index in 0..panels {

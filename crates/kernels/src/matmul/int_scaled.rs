@@ -11,7 +11,7 @@ use super::layout::Panel;
 use super::{PANELS, STRIPE_ROWS, Sums};
 use crate::Line;
 use crate::simd::{ByteDot, Floats, Ints, Simd};
-use crate::unroll::unroll;
+use crate::unroll::{unroll, unroll_by};
 
 pub(super) trait IntScaledFormat {
     /// The [`Unpacked`] of this format's shape.
@@ -21,6 +21,8 @@ pub(super) trait IntScaledFormat {
     const RUN: usize = Self::Unpacked::RUN;
     const CODING: Coding;
     const BLOCK_BYTES: usize;
+    /// Weights whose decoding is unrolled, which makes their shifts constants.
+    const PERIOD: usize = 64;
 
     /// Weights `4 * index` and the three after it.
     fn quad<S: Simd>(panel: Panel<S>, index: usize) -> Ints<S>;
@@ -50,6 +52,7 @@ impl<const GROUP: usize, const RUN: usize, const MINIMUMS: bool> IntScaledFormat
     const SHAPE: Shape = Shape { group: GROUP, wide: false, minimums: MINIMUMS };
     const RUN: usize = RUN;
     const CODING: Coding = Coding::Ready;
+    const PERIOD: usize = RUN;
     const BLOCK_BYTES: usize = 4 * (IntScaled::<Self>::UNIT + 1 + MINIMUMS as usize + IntScaled::<Self>::PAIRS);
 
     #[inline(always)]
@@ -161,7 +164,7 @@ impl<S: Simd, F: IntScaledFormat> Kernel<S> for IntScaled<F> {
         for index in 0..PANELS {
             let panel = Panel::new(s, block, index);
             pace.ahead.advance(pace.bytes / PANELS);
-            unroll!(run < 8 => unroll!(quad < 8 => {
+            unroll_by!(F::PERIOD.div_ceil(32), run < 8 => unroll!(quad < 8 => {
                 lines[8 * run + quad][index] = F::SHAPE.ready(F::CODING, F::quad(panel, 8 * run + quad)).line();
             }));
             unroll!(group < Self::GROUPS => lines[QUADS + group][index] = Self::ready_scale(panel, group).line());
@@ -182,17 +185,10 @@ impl<S: Simd, F: IntScaledFormat> Kernel<S> for IntScaled<F> {
         for pass in 0..PANELS / panels {
             let first = Panel::new(s, block, pass * panels);
             let mut totals = [[Ints::splat(s, 0); PANELS]; T];
-            if const { Self::IS_UNPACKED } {
-                for run in 0..Self::RUNS {
-                    pace.ahead.advance(share);
-                    Self::add_run(first, run, inputs, &mut totals);
-                }
-            } else {
-                unroll!(run < Self::RUNS => {
-                    pace.ahead.advance(share);
-                    Self::add_run(first, run, inputs, &mut totals);
-                });
-            }
+            unroll_by!(F::PERIOD / F::RUN, run < Self::RUNS => {
+                pace.ahead.advance(share);
+                Self::add_run(first, run, inputs, &mut totals);
+            });
             unroll!(index < S::INT_TILE.panels => unroll!(token < T => {
                 let sum = &mut sums[token][pass * panels + index];
                 Self::finish(first.after(index), totals[token][index], &inputs[token], sum);

@@ -54,7 +54,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         [unsafe { _mm256_set1_epi32(bits.cast_signed()) }; 2]
     }
 
-    per_register! { 2:
+    per_register! { [0, 1]:
         add(a, b): __m256 => _mm256_add_ps(a, b);
         sub(a, b): __m256 => _mm256_sub_ps(a, b);
         mul(a, b): __m256 => _mm256_mul_ps(a, b);

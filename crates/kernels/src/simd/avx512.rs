@@ -49,7 +49,7 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         unsafe { _mm512_set1_epi32(bits.cast_signed()) }
     }
 
-    per_register! { 1:
+    per_register! { [0]:
         add(a, b): __m512 => _mm512_add_ps(a, b);
         sub(a, b): __m512 => _mm512_sub_ps(a, b);
         mul(a, b): __m512 => _mm512_mul_ps(a, b);
@@ -57,7 +57,7 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
         mul_add(a, b, c): __m512 => _mm512_fmadd_ps(a, b, c);
         max(a, b): __m512 => _mm512_max_ps(a, b);
         min(a, b): __m512 => _mm512_min_ps(a, b);
-        unless_below(value, x, limit): __m512 => _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_NLT_UQ>(x, limit), value);
+        unless_below(a, x, limit): __m512 => _mm512_maskz_mov_ps(_mm512_cmp_ps_mask::<_CMP_NLT_UQ>(x, limit), a);
         to_float(a): __m512i => _mm512_cvtepi32_ps(a);
         add_int(a, b): __m512i => _mm512_add_epi32(a, b);
         sub_int(a, b): __m512i => _mm512_sub_epi32(a, b);

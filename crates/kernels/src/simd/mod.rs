@@ -231,22 +231,30 @@ fn sixteen_rows(bytes: &[u8], stride: usize) -> *const u8 {
     bytes.as_ptr()
 }
 
-/// Overrides primitives with an expression of intrinsics on each of a vector's `$count` registers.
+/// Overrides primitives with an expression of intrinsics on each of a vector's registers, whose indices are listed.
+///
+/// A kernel has thousands of these. Loops or `bytemuck` calls in them would double the time that it takes to compile.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! per_register {
-    ($count:literal: $($name:ident($first:ident $(, $other:ident)*): $register:ty => $result:expr;)*) => {$(
+    ($indices:tt: $($name:ident($($operand:ident),*): $register:ty => $result:expr;)*) => {$(
         #[inline(always)]
-        fn $name(self, $first: Self::V $(, $other: Self::V)*) -> Self::V {
-            let mut registers: [$register; $count] = bytemuck::cast($first);
-            $(let $other: [$register; $count] = bytemuck::cast($other);)*
-            for index in 0..$count {
-                let ($first, $($other),*) = (registers[index], $($other[index]),*);
-                // SAFETY: `self` proves that the CPU has these instructions, and none of them touches memory.
-                registers[index] = bytemuck::cast(unsafe { $result });
+        #[allow(clippy::useless_transmute, clippy::missing_transmute_annotations, unused_unsafe)]
+        fn $name(self, $($operand: Self::V),*) -> Self::V {
+            // SAFETY: `self` proves that the CPU has these instructions, and none of them touches memory. Any bits are
+            // valid in any register.
+            unsafe {
+                $(let $operand = std::mem::transmute::<Self::V, [$register; $indices.len()]>($operand);)*
+                std::mem::transmute(per_register!(@all $indices ($($operand)*) $result))
             }
-            bytemuck::cast(registers)
         }
     )*};
+    (@all [$($index:literal),*] $operands:tt $result:expr) => {
+        [$(per_register!(@one $index $operands $result)),*]
+    };
+    (@one $index:literal ($($operand:ident)*) $result:expr) => {{
+        $(let $operand = $operand[$index];)*
+        $result
+    }};
 }
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use per_register;

@@ -88,7 +88,7 @@ impl<const DOT: bool, const MATRIX: bool> Simd for Neon<DOT, MATRIX> {
         [unsafe { vdupq_n_s32(bits.cast_signed()) }; 4]
     }
 
-    per_register! { 4:
+    per_register! { [0, 1, 2, 3]:
         add(a, b): float32x4_t => vaddq_f32(a, b);
         sub(a, b): float32x4_t => vsubq_f32(a, b);
         mul(a, b): float32x4_t => vmulq_f32(a, b);

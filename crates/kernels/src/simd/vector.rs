@@ -218,8 +218,7 @@ impl<S: Simd> Ints<S> {
     /// In each byte, the `count` bits from bit `from`, moved to bit `to`.
     #[inline(always)]
     pub fn byte_fields(self, from: usize, count: usize, to: usize) -> Self {
-        let moved = if from >= to { self >> (from - to) as u32 } else { self << (to - from) as u32 };
-        moved & ((((1 << count) - 1) << to) * 0x0101_0101)
+        ((self >> from as u32) & (((1 << count) - 1) * 0x0101_0101)) << to as u32
     }
 
     /// Replaces each byte, which is below 16, by its entry in `table`.

@@ -134,6 +134,7 @@ impl IntScaledFormat for Q6K {
     type Unpacked = Unpacked<16, 16, false>;
     const CODING: Coding = Coding::Offset(32);
     const BLOCK_BYTES: usize = 210;
+    const PERIOD: usize = 128;
 
     #[inline(always)]
     fn quad<S: Simd>(panel: Panel<S>, index: usize) -> Ints<S> {

@@ -56,12 +56,22 @@ fn five_bits<S: Simd>(panel: Panel<S>, offset: usize, index: usize) -> Ints<S> {
 
 #[inline(always)]
 fn trits<S: Simd>(panel: Panel<S>, index: usize) -> Ints<S> {
-    let (offset, words, index) = match index {
-        0..40 => (0, 8, index),
-        40..60 => (32, 4, index - 40),
-        _ => (48, 1, index - 60),
+    /// Where each quad's bytes are, and the power of three that brings its digit to the front.
+    static PLACES: [(u8, u32); 64] = {
+        let (mut places, mut quad) = ([(0, 0); 64], 0);
+        while quad < 64 {
+            let (offset, words, index) = match quad {
+                0..40 => (0, 8, quad),
+                40..60 => (32, 4, quad - 40),
+                _ => (48, 1, quad - 60),
+            };
+            places[quad] = ((offset + index % words * 4) as u8, 3u32.pow((index / words) as u32));
+            quad += 1;
+        }
+        places
     };
-    let (fractions, power) = (panel.words(offset + index % words * 4), 3u32.pow((index / words) as u32));
+    let (offset, power) = PLACES[index];
+    let fractions = panel.words(usize::from(offset).min(48));
     // Alternate bytes, so that each has room for its product.
     let even = (((fractions & 0x00ff_00ff) * power) & 0x00ff_00ff) * 3;
     let odd = ((((fractions >> 8) & 0x00ff_00ff) * power) & 0x00ff_00ff) * 3;
