@@ -23,21 +23,23 @@ pub(super) trait FloatScaledFormat {
     const CODING: Coding;
     /// Weights in a block, and their bytes.
     const BLOCK: (usize, usize);
-    /// Whether a few tokens decode weights in registers. If so, implement `quad`, and otherwise `quads`.
+    /// Whether a few tokens decode weights in registers. If so, implement `quad`, and otherwise `unpack_quads`.
     const IN_REGISTERS: bool = true;
 
     /// Weights `4 * index` and the three after it.
-    #[inline(always)]
-    fn quad<S: Simd>(panel: Panel<S>, index: usize) -> Ints<S> {
-        Self::quads(panel, index / 8)[index % 8]
+    fn quad<S: Simd>(_panel: Panel<S>, _index: usize) -> Ints<S> {
+        unreachable!("this format is always unpacked")
     }
 
-    /// A run of 32 weights.
+    /// Writes a run of 32 weights of every panel, ready, to the first eight of `lines`.
     #[inline(always)]
-    fn quads<S: Simd>(panel: Panel<S>, run: usize) -> [Ints<S>; 8] {
-        let mut quads = [Ints::splat(panel.s, 0); 8];
-        unroll!(quad < 8 => quads[quad] = Self::quad(panel, 8 * run + quad));
-        quads
+    fn unpack_quads<S: Simd>(s: S, block: &[u8], run: usize, lines: &mut [Sums]) {
+        for index in 0..PANELS {
+            let panel = Panel::new(s, block, index);
+            unroll!(quad < 8 => {
+                lines[quad][index] = Self::SHAPE.ready(Self::CODING, Self::quad(panel, 8 * run + quad)).line();
+            });
+        }
     }
 
     /// It has at most 22 significant bits, so that its product with [`ROUNDER`] is exact.
@@ -87,13 +89,12 @@ impl<F: FloatScaledFormat> FloatScaled<F> {
     #[inline(always)]
     fn unpack_run<S: Simd>(s: S, block: &[u8], run: usize, lines: &mut [Sums]) {
         let lines = &mut lines[run * Self::RUN_LINES..][..Self::RUN_LINES];
+        F::unpack_quads(s, block, run, lines);
         for index in 0..PANELS {
             let panel = Panel::new(s, block, index);
-            let quads = F::quads(panel, run);
-            unroll!(quad < 8 => lines[quad][index] = F::SHAPE.ready(F::CODING, quads[quad]).line());
-            unroll!(group < Self::GROUPS_A_RUN => {
-                lines[8 + group][index] = F::scale(panel, run * Self::GROUPS_A_RUN + group).line();
-            });
+            let mut scales = [Floats::splat(s, 0.0); 2];
+            unroll!(group < Self::GROUPS_A_RUN => scales[group] = F::scale(panel, run * Self::GROUPS_A_RUN + group));
+            unroll!(group < Self::GROUPS_A_RUN => lines[8 + group][index] = scales[group].line());
             if F::SHAPE.minimums {
                 lines[Self::RUN_LINES - 1][index] = F::minimum(panel, run).line();
             }

@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{ByteDot, Simd, Tile, per_register, sixteen_rows};
+use super::{ByteDot, Simd, Tile, align_stack, per_register, sixteen_rows};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Avx2<const VNNI: bool>(());
@@ -38,10 +38,12 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     fn enter<T>(self, work: impl FnOnce() -> T) -> T {
         #[target_feature(enable = "avx2,fma,f16c")]
         fn plain<T>(work: impl FnOnce() -> T) -> T {
+            align_stack();
             work()
         }
         #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
         fn with_vnni<T>(work: impl FnOnce() -> T) -> T {
+            align_stack();
             work()
         }
         // SAFETY: `detect` found these features before it made `self`.

@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{ByteDot, Simd, Tile, per_register, sixteen_rows};
+use super::{ByteDot, Simd, Tile, align_stack, per_register, sixteen_rows};
 use crate::unroll::unroll;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,10 +33,12 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
     fn enter<T>(self, work: impl FnOnce() -> T) -> T {
         #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
         fn plain<T>(work: impl FnOnce() -> T) -> T {
+            align_stack();
             work()
         }
         #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx512bf16")]
         fn with_bf16<T>(work: impl FnOnce() -> T) -> T {
+            align_stack();
             work()
         }
         // SAFETY: `detect` found these features before it made `self`.
@@ -108,23 +110,27 @@ impl<const BF16: bool> Simd for Avx512<BF16> {
 
     /// Each permutation covers 64 entries, and each higher bit of the index chooses between two results.
     #[inline(always)]
-    fn lookup_halves<const N: usize>(self, table: &[u16; N], indices: __m512i) -> __m512i {
-        let mut waiting = [indices; 8];
-        unroll!(four < N / 256 => unroll!(part < 4 => {
-            let part = 4 * four + part;
-            let [low, high]: [__m512i; 2] = cast(table.as_chunks::<64>().0[part]);
-            let level = part.trailing_ones() as usize;
-            // SAFETY: `self` proves that the CPU has AVX-512.
-            unsafe {
-                let mut found = _mm512_permutex2var_epi16(low, indices, high);
-                for lower in 0..level {
-                    let is_set = _mm512_test_epi16_mask(indices, _mm512_set1_epi16(64 << lower));
-                    found = _mm512_mask_blend_epi16(is_set, waiting[lower], found);
+    fn lookup_halves<const N: usize>(self, table: &[u16; N], indices: &mut [__m512i]) {
+        if const { N < 64 || N > 1024 } {
+            return super::lookup_each_half(self, table, indices);
+        }
+        for indices in indices {
+            let mut waiting = [*indices; 8];
+            unroll!(part < 16 => if part < N / 64 {
+                let [low, high]: [__m512i; 2] = cast(table.as_chunks::<64>().0[part]);
+                let level = part.trailing_ones() as usize;
+                // SAFETY: `self` proves that the CPU has AVX-512.
+                unsafe {
+                    let mut found = _mm512_permutex2var_epi16(low, *indices, high);
+                    for lower in 0..level {
+                        let is_set = _mm512_test_epi16_mask(*indices, _mm512_set1_epi16(64 << lower));
+                        found = _mm512_mask_blend_epi16(is_set, waiting[lower], found);
+                    }
+                    waiting[level] = found;
                 }
-                waiting[level] = found;
-            }
-        }));
-        waiting[(N / 64).ilog2() as usize]
+            });
+            *indices = waiting[(N / 64).ilog2() as usize];
+        }
     }
 
     #[inline(always)]

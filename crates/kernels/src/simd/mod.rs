@@ -160,13 +160,8 @@ pub(crate) trait Simd: Copy {
 
     /// Replaces each 16-bit half by its entry in `table`, whose length is a power of two. Higher bits are ignored.
     #[inline(always)]
-    fn lookup_halves<const N: usize>(self, table: &[u16; N], indices: Self::V) -> Self::V {
-        // Through memory, since moving lanes in and out of registers one by one is slower.
-        let mut halves: [u16; 32] = std::hint::black_box(cast(indices));
-        for half in &mut halves {
-            *half = table[usize::from(*half) % N];
-        }
-        cast(halves)
+    fn lookup_halves<const N: usize>(self, table: &[u16; N], indices: &mut [Self::V]) {
+        lookup_each_half(self, table, indices);
     }
 
     /// Widens 16 F16 numbers.
@@ -215,6 +210,29 @@ pub(crate) trait Simd: Copy {
         }
         words.map(cast)
     }
+}
+
+/// Gather instructions are slower than this on AMD's CPUs, and on Intel's older ones.
+#[inline(always)]
+#[allow(unsafe_code)]
+fn lookup_each_half<S: Simd, const N: usize>(s: S, table: &[u16; N], indices: &mut [S::V]) {
+    for vector in indices.iter_mut() {
+        *vector = s.and(*vector, s.splat(const { (N as u32 - 1) * 0x0001_0001 }));
+    }
+    for halves in bytemuck::cast_slice_mut::<_, [u16; 16]>(indices) {
+        crate::unroll::unroll!(place < 16 => {
+            let half = &raw mut halves[place];
+            // SAFETY: the index was just masked to below `N`. Volatile access keeps the compiler from vectorizing.
+            unsafe { half.write_volatile(*table.get_unchecked(usize::from(half.read_volatile()))) };
+        });
+    }
+}
+
+/// Aligns the calling function's stack. Otherwise the vectors that it spills straddle cache lines.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn align_stack() {
+    std::hint::black_box(&mut std::mem::MaybeUninit::<crate::Line>::uninit());
 }
 
 /// The first `N` of `bytes`. bytemuck's readers go through a `Result`, which can turn one load into one a byte.

@@ -6,6 +6,7 @@ use super::bits::{fields_from, raised, spread};
 use crate::matmul::dot::Coding;
 use crate::matmul::float_scaled::{FloatScaledFormat, Unpacked};
 use crate::matmul::layout::Panel;
+use crate::matmul::{PANELS, Sums};
 use crate::simd::{Floats, Ints, Simd};
 use crate::unroll::unroll;
 
@@ -39,41 +40,33 @@ impl<const N: usize> Book<N> {
         }
         Self { entries, weights: raised(weights, OFFSET) }
     }
+}
 
-    /// The nibbles of the entries whose indices are in the low halves of `pair`, and of those in the high halves.
-    #[inline(always)]
-    fn nibbles<S: Simd>(&self, pair: Ints<S>) -> [Ints<S>; 2] {
-        let entries = Ints(pair.0, pair.0.lookup_halves(&self.entries, pair.1));
-        let (low, high) = (entries & 0xffff, entries >> 16);
-        [low | (low << 12), high | (high << 12)]
-    }
+/// Indices 0 and 2, then 1 and 3, in the halves of two words. `low` has their low bytes, and `tops` a field of `step`
+/// bits for each, which begins with their other `bits`.
+#[inline(always)]
+fn four<S: Simd>(low: Ints<S>, tops: Ints<S>, step: usize, bits: usize) -> [Ints<S>; 2] {
+    let mut pairs = [low; 2];
+    unroll!(first < 2 => {
+        let tops = (tops.field(first * step, bits) << 8) | (tops.field((first + 2) * step, bits) << 24);
+        pairs[first] = ((low >> (8 * first as u32)) & 0x00ff_00ff) | tops;
+    });
+    pairs
+}
 
-    /// The nibbles of four entries. `low` has their indices' low bytes, and `tops` a field of `step` bits for each,
-    /// which begins with the other `bits`.
-    #[inline(always)]
-    fn four<S: Simd>(&self, low: Ints<S>, tops: Ints<S>, step: usize) -> [Ints<S>; 4] {
-        let bits = N.ilog2() as usize - 8;
-        let mut nibbles = [low; 4];
-        unroll!(first < 2 => {
-            let tops = (tops.field(first * step, bits) << 8) | (tops.field((first + 2) * step, bits) << 24);
-            [nibbles[first], nibbles[first + 2]] = self.nibbles(((low >> (8 * first as u32)) & 0x00ff_00ff) | tops);
-        });
-        nibbles
-    }
+/// The low halves of two words, then their high halves.
+#[inline(always)]
+fn transposed<S: Simd>(first: Ints<S>, second: Ints<S>) -> [Ints<S>; 2] {
+    [(first & 0xffff) | (second << 16), (first >> 16) | (second & 0xffff_0000)]
+}
 
-    /// 32 weights, from four entries of eight or eight of four, and a sign bit each.
-    #[inline(always)]
-    fn quads<S: Simd>(&self, nibbles: &[Ints<S>], signs: Ints<S>) -> [Ints<S>; 8] {
-        let mut quads = [signs; 8];
-        unroll!(quad < 8 => {
-            let choices = match nibbles.len() {
-                4 => nibbles[quad / 2].byte_fields(quad % 2 * 2, 2, 0),
-                _ => nibbles[quad].byte_fields(0, 3, 0),
-            };
-            quads[quad] = (choices | spread(signs, quad, 3)).lookup(self.weights);
-        });
-        quads
-    }
+/// The choices of quad `quad`, a byte each, from the entries of a run in pairs as [`four`] makes them.
+#[inline(always)]
+fn choices<S: Simd>(s: S, pairs: &[S::V], quad: usize) -> Ints<S> {
+    let entry = quad * pairs.len() / 4;
+    let nibbles = Ints(s, pairs[entry / 4 * 2 + entry % 2]).field(entry % 4 / 2 * 16, 16);
+    let nibbles = nibbles | (nibbles << 12);
+    if pairs.len() == 2 { nibbles.byte_fields(quad % 2 * 2, 2, 0) } else { nibbles.byte_fields(0, 3, 0) }
 }
 
 static IQ2_XXS: Book<256> = Book::new(&tables::IQ2_XXS, false);
@@ -103,9 +96,10 @@ fn odd<S: Simd>(unit: Floats<S>, half: Ints<S>, bits: usize) -> Floats<S> {
     unit * ((half.field(0, bits) << 1) | 1).to_floats()
 }
 
+/// Each format gives the index pairs of a run, the sign bits of a quad of it, and a group's scale.
 macro_rules! formats {
-    ($($name:ident: $bytes:literal, group $size:literal, wide: $wide:literal,
-       |$panel:ident, $run:ident| $quads:expr, |$group:ident| $scale:expr;)*) => {$(
+    ($($name:ident: $bytes:literal, $book:ident, group $size:literal, wide: $wide:literal,
+       |$panel:ident, $run:ident| $pairs:expr, |$quad:ident| $signs:expr, |$group:ident| $scale:expr;)*) => {$(
         pub(super) struct $name;
 
         impl FloatScaledFormat for $name {
@@ -115,8 +109,22 @@ macro_rules! formats {
             const IN_REGISTERS: bool = false;
 
             #[inline(always)]
-            fn quads<S: Simd>($panel: Panel<S>, $run: usize) -> [Ints<S>; 8] {
-                $quads
+            fn unpack_quads<S: Simd>(s: S, block: &[u8], $run: usize, lines: &mut [Sums]) {
+                let (mut pairs, mut count) = ([s.splat(0); 4 * PANELS], 0);
+                unroll!(index < PANELS => {
+                    let $panel = Panel::new(s, block, index);
+                    let found = $pairs;
+                    count = found.len();
+                    unroll!(pair < 4 => if pair < count { pairs[index * count + pair] = found[pair].1 });
+                });
+                s.lookup_halves(&$book.entries, &mut pairs[..PANELS * count]);
+                for index in 0..PANELS {
+                    let ($panel, mut quads) = (Panel::new(s, block, index), [Ints::splat(s, 0); 8]);
+                    unroll!($quad < 8 => quads[$quad] = choices(s, &pairs[index * count..][..count], $quad) | $signs);
+                    unroll!(quad < 8 => {
+                        lines[quad][index] = Self::SHAPE.ready(Self::CODING, quads[quad].lookup($book.weights)).line();
+                    });
+                }
             }
 
             #[inline(always)]
@@ -128,46 +136,53 @@ macro_rules! formats {
 }
 
 formats! {
-    Iq2Xxs: 66, group 32, wide: true, |panel, run| {
-        let low = panel.words(2 + 8 * run);
-        IQ2_XXS.quads(&IQ2_XXS.four(low, low, 0), sevens(panel.words(6 + 8 * run)))
-    }, |group| odd(panel.f16(0) * 0.125, panel.words(6 + 8 * group) >> 28, 4);
+    Iq2Xxs: 66, IQ2_XXS, group 32, wide: true,
+        |panel, run| [panel.words(2 + 8 * run), panel.words(2 + 8 * run) >> 8],
+        |quad| spread(sevens(panel.words(6 + 8 * run)), quad, 3),
+        |group| odd(panel.f16(0) * 0.125, panel.words(6 + 8 * group) >> 28, 4);
 
-    Iq2Xs: 74, group 16, wide: true, |panel, run| {
-        let (first, second) = (panel.words(2 + 8 * run), panel.words(6 + 8 * run));
-        let signs = first.field(9, 7) | ((first >> 17) & 0x7f00) | ((second << 7) & 0x007f_0000);
-        let signs = with_parity(signs | ((second >> 1) & 0x7f00_0000));
-        IQ2_XS.quads([IQ2_XS.nibbles(first), IQ2_XS.nibbles(second)].as_flattened(), signs)
-    }, |group| odd(panel.f16(0) * 0.125, fields_from(panel, 66, 4, group), 4);
+    Iq2Xs: 74, IQ2_XS, group 16, wide: true,
+        |panel, run| transposed(panel.words(2 + 8 * run), panel.words(6 + 8 * run)),
+        |quad| {
+            let [even, odd] = transposed(panel.words(2 + 8 * run), panel.words(6 + 8 * run));
+            spread(with_parity(((even >> 9) & 0x007f_007f) | ((odd >> 1) & 0x7f00_7f00)), quad, 3)
+        },
+        |group| odd(panel.f16(0) * 0.125, fields_from(panel, 66, 4, group), 4);
 
-    Iq2S: 82, group 16, wide: true, |panel, run| {
-        IQ2_S.quads(&IQ2_S.four(panel.words(2 + 4 * run), fields_from(panel, 66, 8, run), 2), panel.words(34 + 4 * run))
-    }, |group| odd(panel.f16(0) * 0.125, fields_from(panel, 74, 4, group), 4);
+    Iq2S: 82, IQ2_S, group 16, wide: true,
+        |panel, run| four(panel.words(2 + 4 * run), fields_from(panel, 66, 8, run), 2, 2),
+        |quad| spread(panel.words(34 + 4 * run), quad, 3),
+        |group| odd(panel.f16(0) * 0.125, fields_from(panel, 74, 4, group), 4);
 
-    Iq3Xxs: 98, group 32, wide: true, |panel, run| {
-        let (first, second) = (panel.words(2 + 8 * run), panel.words(6 + 8 * run));
-        let nibbles = [IQ3_XXS.four(first, first, 0), IQ3_XXS.four(second, second, 0)];
-        IQ3_XXS.quads(nibbles.as_flattened(), sevens(panel.words(66 + 4 * run)))
-    }, |group| odd(panel.f16(0) * 0.25, panel.words(66 + 4 * group) >> 28, 4);
+    Iq3Xxs: 98, IQ3_XXS, group 32, wide: true,
+        |panel, run| {
+            let (first, second) = (panel.words(2 + 8 * run), panel.words(6 + 8 * run));
+            [first, first >> 8, second, second >> 8]
+        },
+        |quad| spread(sevens(panel.words(66 + 4 * run)), quad, 3),
+        |group| odd(panel.f16(0) * 0.25, panel.words(66 + 4 * group) >> 28, 4);
 
-    Iq3S: 110, group 32, wide: false, |panel, run| {
-        let (first, second, tops) = (panel.words(2 + 8 * run), panel.words(6 + 8 * run), fields_from(panel, 66, 8, run));
-        let nibbles = [IQ3_S.four(first, tops, 1), IQ3_S.four(second, tops >> 4, 1)];
-        IQ3_S.quads(nibbles.as_flattened(), panel.words(74 + 4 * run))
-    }, |group| odd(panel.f16(0), fields_from(panel, 106, 4, group), 4);
+    Iq3S: 110, IQ3_S, group 32, wide: false,
+        |panel, run| {
+            let tops = fields_from(panel, 66, 8, run);
+            let [a, b] = four(panel.words(2 + 8 * run), tops, 1, 1);
+            let [c, d] = four(panel.words(6 + 8 * run), tops >> 4, 1, 1);
+            [a, b, c, d]
+        },
+        |quad| spread(panel.words(74 + 4 * run), quad, 3),
+        |group| odd(panel.f16(0), fields_from(panel, 106, 4, group), 4);
 
-    Iq1S: 50, group 32, wide: false, |panel, run| {
-        let rest = fields_from(panel, 34, 16, run);
-        IQ1.quads(&IQ1.four(panel.words(2 + 4 * run), rest, 3), rest.signed_field(15, 1))
-    }, |group| odd(panel.f16(0) * 0.125, fields_from(panel, 34, 16, group) >> 12, 3);
+    Iq1S: 50, IQ1, group 32, wide: false,
+        |panel, run| four(panel.words(2 + 4 * run), fields_from(panel, 34, 16, run), 3, 3),
+        |_quad| fields_from(panel, 34, 16, run).signed_field(15, 1) & 0x0808_0808,
+        |group| odd(panel.f16(0) * 0.125, fields_from(panel, 34, 16, group) >> 12, 3);
 
-    Iq1M: 56, group 16, wide: false, |panel, run| {
-        let (rest, mut signs) = (fields_from(panel, 32, 16, run), Ints::splat(panel.s, 0));
-        unroll!(entry < 4 => signs = signs | (rest.signed_field(4 * entry + 3, 1) & (0xff << (8 * entry))));
-        IQ1.quads(&IQ1.four(panel.words(4 * run), rest, 4), signs)
-    }, |group| {
-        let nibbles = ((panel.words(48) >> 12) & 0x000f_000f) | ((panel.words(52) >> 4) & 0x0f00_0f00);
-        let unit = Floats::load_f16(panel.s, &panel.s.narrow_u16((nibbles | (nibbles >> 12)).1));
-        odd(unit * 0.125, fields_from(panel, 48, 16, group / 4) >> (group % 4 * 3) as u32, 3)
-    };
+    Iq1M: 56, IQ1, group 16, wide: false,
+        |panel, run| four(panel.words(4 * run), fields_from(panel, 32, 16, run), 4, 3),
+        |quad| fields_from(panel, 32, 16, run).signed_field(quad / 2 * 4 + 3, 1) & 0x0808_0808,
+        |group| {
+            let nibbles = ((panel.words(48) >> 12) & 0x000f_000f) | ((panel.words(52) >> 4) & 0x0f00_0f00);
+            let unit = Floats::load_f16(panel.s, &panel.s.narrow_u16((nibbles | (nibbles >> 12)).1));
+            odd(unit * 0.125, fields_from(panel, 48, 16, group / 4) >> (group % 4 * 3) as u32, 3)
+        };
 }
