@@ -46,7 +46,7 @@ impl Demand {
             ));
         }
         let holds_weights = self.must_hold_weights || self.weight_bytes <= free / 8 * 7;
-        let room = if holds_weights { free - self.weight_bytes } else { free / 8 };
+        let room = if holds_weights { free - self.weight_bytes } else { free / 2 };
 
         let least = LEAST_DEFAULT_CONTEXT.min(self.trained_context);
         let context = self.context.unwrap_or_else(|| self.longest_within(room, self.trained_context).max(least));

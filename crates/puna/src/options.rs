@@ -151,12 +151,12 @@ impl LoadOptions {
         Self { repack, ..self }
     }
 
-    /// Keeps the weights from being swapped out.
+    /// Keeps the weights from being swapped out. They are [preloaded](Self::preload) for that.
     pub fn lock_memory(self, lock_memory: bool) -> Self {
         Self { lock_memory, ..self }
     }
 
-    /// How the attention cache stores keys, by the type's GGUF name. The default is `f16`.
+    /// How the attention cache stores keys, by the type's GGUF name: `f16` (the default), `q8_0` or `q4_0`.
     pub fn cache_key_type(self, name: impl Into<String>) -> Self {
         Self { key_type: Some(name.into()), ..self }
     }
@@ -199,7 +199,7 @@ impl LoadOptions {
         self
     }
 
-    /// Sets a key of a GGUF file's metadata. The file is not changed.
+    /// Sets a key of a GGUF file's metadata. The file is not changed. A new key that nothing reads is refused.
     pub fn override_metadata(mut self, key: impl Into<String>, value: MetadataValue) -> Self {
         self.metadata.push((key.into(), value));
         self

@@ -25,10 +25,10 @@ pub struct LoadArgs {
     /// A second limit on the same
     #[arg(short, long, env = "LLAMA_ARG_BATCH", value_name = "N")]
     batch_size: Option<usize>,
-    /// How the cache stores keys [default: f16]
+    /// How the cache stores keys: f16, q8_0 or q4_0 [default: f16]
     #[arg(long, visible_alias = "ctk", env = "LLAMA_ARG_CACHE_TYPE_K", value_name = "TYPE")]
     cache_type_k: Option<String>,
-    /// How the cache stores values [default: f16]
+    /// How the cache stores values: f16, q8_0 or q4_0 [default: f16]
     #[arg(long, visible_alias = "ctv", env = "LLAMA_ARG_CACHE_TYPE_V", value_name = "TYPE")]
     cache_type_v: Option<String>,
     /// Read all weights into memory before the first token

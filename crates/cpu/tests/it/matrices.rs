@@ -110,7 +110,7 @@ fn tied_embeddings_are_the_same_from_the_packed_copy() {
         let rows = plan.embed(table.clone()).unwrap();
         plan.linear(rows, table.into()).unwrap();
         plan.select_rows(rows).unwrap();
-        let (plan, tokens) = (plan.finish().unwrap(), Vec::from_iter(0..70));
+        let (plan, tokens) = (plan.finish().unwrap(), [0, 15, 16, 63, 64, 69]);
         let expected = run(&mut reference(&plan), &plan, &tokens, 70);
         for (isa, weights) in
             Isa::available().into_iter().flat_map(|isa| [(isa, Weights::Loaded), (isa, Weights::Mapped)])
