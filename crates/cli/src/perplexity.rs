@@ -19,11 +19,12 @@ const DEFAULT_CONTEXT: usize = 512;
 const SCORED_A_STEP: usize = 128;
 
 #[derive(clap::Args)]
+#[command(mut_arg("ctx_size", |arg| arg.help("Tokens in a chunk [default: 512]")))]
 pub struct Args {
     /// The text; - is standard input
     #[arg(short, long, value_name = "FILE")]
     file: PathBuf,
-    /// The most chunks to read; -1 is all. A chunk has 512 tokens unless -c says otherwise
+    /// The most chunks to read; -1 is all
     #[arg(long, value_name = "N", default_value_t = -1, value_parser = clap::value_parser!(i64).range(-1..))]
     chunks: i64,
     #[command(flatten)]
@@ -73,15 +74,14 @@ pub fn run(args: &Args) -> Result<()> {
     let text = text::read(&args.file)?;
     let model = Model::load_with(args.source.fetch(&args.source.reference()?)?, &options)?;
 
-    let encode =
-        |text| model.tokenizer().encode_with(text, EncodeOptions::new().add_special(true).parse_special(false));
-    let mut tokens = encode(text::without_final_newline(&text));
+    let special = EncodeOptions::new().add_special(true).parse_special(false);
+    let mut tokens = model.tokenizer().encode_with(text::without_final_newline(&text), special);
     let count = (tokens.len() / context).min(usize::try_from(args.chunks).unwrap_or(usize::MAX));
     ensure!(count > 0, "the text has {} tokens, and a chunk has {context}; give more text or lower -c", tokens.len());
     if count < usize::try_from(args.chunks).unwrap_or(0) {
         output::notice(format_args!("the text has only {count} whole chunks of {context} tokens"));
     }
-    let bos = encode("").first().copied().filter(|&token| Some(token) == model.tokenizer().bos());
+    let bos = model.tokenizer().bos().filter(|_| model.tokenizer().adds_bos());
 
     let (mut surprise, mut out) = (Surprise::default(), io::stdout().lock());
     for (number, chunk) in (1..=count).zip(tokens.chunks_exact_mut(context)) {

@@ -4,8 +4,9 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use puna::{EncodeOptions, Tokenizer};
+use puna::{EncodeOptions, LoadOptions, Tokenizer};
 
+use crate::args::load::MetadataArgs;
 use crate::args::source::SourceArgs;
 use crate::text;
 
@@ -36,6 +37,8 @@ pub struct Args {
     #[arg(long)]
     show_count: bool,
     #[command(flatten)]
+    metadata: MetadataArgs,
+    #[command(flatten)]
     source: SourceArgs,
 }
 
@@ -48,7 +51,7 @@ pub fn run(args: &Args) -> Result<()> {
         _ => bail!("there is no text to tokenize; give it with -p, -f or --stdin"),
     };
     let text = if args.no_escape { text } else { text::unescape(&text)? };
-    let tokenizer = Tokenizer::load(args.source.fetch(&reference)?)?;
+    let tokenizer = Tokenizer::load_with(args.source.fetch(&reference)?, &args.metadata.apply(LoadOptions::new()))?;
     let options = EncodeOptions::new().add_special(!args.no_bos).parse_special(!args.no_parse_special);
     let tokens = tokenizer.encode_with(&text, options);
 

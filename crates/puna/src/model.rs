@@ -52,8 +52,8 @@ impl Model {
 
         let checkpoint = options.open(source.into())?;
         let puna_models::Model { plan, architecture, trained_context } =
-            puna_models::build(&checkpoint, &options.overrides).map_err(|error| options.blame(error))?;
-        let tokenizer = Tokenizer::of(&checkpoint)?;
+            puna_models::build(&checkpoint, &options.overrides).map_err(|error| options.blame(Error::model(error)))?;
+        let tokenizer = Tokenizer::of(&checkpoint).map_err(|error| options.blame(error))?;
         let template = chosen_template.map(Ok).or_else(|| ChatTemplate::load(&checkpoint).transpose());
         let sampling = defaults::sampling(checkpoint.settings()).map_err(Error::format)?;
         if let Settings::Gguf(metadata) = checkpoint.settings()

@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use puna_cpu::{CacheTypes, CpuOptions, Isa, Profile, Weights};
 use puna_format::{Checkpoint, Settings, TensorType, Value};
-use puna_models::ModelError;
 use puna_models::Overrides;
 
-use crate::{Download, Error, Result, Source};
+use crate::{Download, Error, ErrorKind, Result, Source};
 
 /// More than any machine has, and few enough that a slip of the keyboard cannot exhaust the system.
 const MOST_THREADS: usize = 1024;
@@ -246,18 +245,15 @@ impl LoadOptions {
         Ok(checkpoint)
     }
 
-    /// Blames the caller, not the file, for a bad setting that may be theirs.
-    pub(crate) fn blame(&self, error: ModelError) -> Error {
-        let overrides = &self.overrides;
-        let sets_rope = overrides.rope_scale.is_some() || overrides.rope_freq_base.is_some();
-        match error {
-            ModelError::BadSetting { key, found, expected } if sets_rope || !self.metadata.is_empty() => {
-                Error::invalid(format!(
-                    "the setting {key} is {found} but must be {expected}; check the settings that you override"
-                ))
-            }
-            error => Error::model(error),
+    /// Blames the caller, not the file, for a fault that their overrides may have caused.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        let sets_rope = self.overrides.rope_scale.is_some() || self.overrides.rope_freq_base.is_some();
+        if error.kind() != ErrorKind::BadModel || !sets_rope && self.metadata.is_empty() {
+            return error;
         }
+        let message = error.to_string();
+        let cause = message.rsplit_once("; ").map_or(&*message, |(cause, _)| cause);
+        Error::invalid(format!("{cause}; check the settings that you override"))
     }
 
     /// Checks whatever needs no model, and gives the back end's share of the settings.

@@ -44,7 +44,7 @@ impl Tokenizer {
 
     /// Like [`load`](Self::load), obeying the options for downloads and metadata.
     pub fn load_with(source: impl Into<Source>, options: &LoadOptions) -> Result<Self> {
-        Self::of(&options.open(source.into())?)
+        Self::of(&options.open(source.into())?).map_err(|error| options.blame(error))
     }
 
     pub(crate) fn of(checkpoint: &Checkpoint) -> Result<Self> {
@@ -86,6 +86,11 @@ impl Tokenizer {
     /// The token that begins a sequence, if the model has one.
     pub fn bos(&self) -> Option<u32> {
         self.0.bos()
+    }
+
+    /// Whether the model wants its texts to begin with [`bos`](Self::bos).
+    pub fn adds_bos(&self) -> bool {
+        self.0.adds_bos()
     }
 
     /// The tokens that end a reply.

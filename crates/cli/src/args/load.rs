@@ -42,9 +42,8 @@ pub struct LoadArgs {
     /// Keep the weights from being swapped out
     #[arg(long, env = "LLAMA_ARG_MLOCK", value_parser = BoolishValueParser::new())]
     mlock: bool,
-    /// Set a GGUF metadata key; TYPE is int, float, bool or str
-    #[arg(long, value_name = "KEY=TYPE:VALUE,...", value_parser = parse_overrides)]
-    override_kv: Vec<Overrides>,
+    #[command(flatten)]
+    metadata: MetadataArgs,
     /// How positions are stretched
     #[arg(long, env = "LLAMA_ARG_ROPE_SCALING", value_name = "KIND")]
     rope_scaling: Option<Scaling>,
@@ -60,6 +59,20 @@ pub struct LoadArgs {
     /// The context that YaRN stretches
     #[arg(long, env = "LLAMA_ARG_YARN_ORIG_CTX", value_name = "N")]
     yarn_orig_ctx: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub struct MetadataArgs {
+    /// Set a GGUF metadata key; TYPE is int, float, bool or str
+    #[arg(long, value_name = "KEY=TYPE:VALUE,...", value_parser = parse_overrides)]
+    override_kv: Vec<Overrides>,
+}
+
+impl MetadataArgs {
+    pub fn apply(&self, options: LoadOptions) -> LoadOptions {
+        let overrides = self.override_kv.iter().flat_map(|list| &list.0);
+        overrides.fold(options, |options, (key, value)| options.override_metadata(key, value.clone()))
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -103,9 +116,7 @@ impl LoadArgs {
         options = with(options, thread_count(self.threads_batch), LoadOptions::prompt_threads);
         options = with(options, self.cache_type_k.as_ref(), LoadOptions::cache_key_type);
         options = with(options, self.cache_type_v.as_ref(), LoadOptions::cache_value_type);
-        for (key, value) in self.override_kv.iter().flat_map(|list| &list.0) {
-            options = options.override_metadata(key, value.clone());
-        }
+        options = self.metadata.apply(options);
 
         // Here too, 0 keeps the model's own.
         let chosen = |flag: Option<f32>| flag.filter(|&value| value != 0.0);

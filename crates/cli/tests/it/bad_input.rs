@@ -183,6 +183,7 @@ fn mistakes_on_the_command_line() {
         ("--mlock --no-repack", "choose one"),
         ("--override-kv llama.rope.freq_bass=float:5", "freq_bass"),
         ("--override-kv llama.attention.head_count=int:0", "that you override"),
+        ("--override-kv tokenizer.ggml.eos_token_id=int:999999", "that you override"),
         ("-l 999+1", "999"),
         ("-l 5", "15043+1"),
         ("-f nothing.txt", "nothing.txt"),

@@ -21,6 +21,7 @@ fn the_estimate_is_that_of_llama_perplexity() {
 fn too_little_text_is_refused_or_reported() {
     puna(&format!("perplexity {GGUF} -f - -c 64")).input("Hello").fails(&["1 tokens", "64"]);
     puna(&format!("perplexity {GGUF} -f - -c 2")).fails(&["at least 3"]);
+    puna(&format!("perplexity {GGUF} -f - --hellaswag")).fails(&["does not support", "--hellaswag"]);
     let (_, notice) = puna(&format!("perplexity {GGUF} -f - -c 200 --chunks 99")).input(text()).streams();
     assert!(notice.contains("has only"), "{notice}");
 }
