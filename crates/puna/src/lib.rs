@@ -25,6 +25,7 @@ mod memory;
 mod model;
 mod options;
 mod request;
+mod sampling;
 mod source;
 mod tokenizer;
 

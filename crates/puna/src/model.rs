@@ -55,7 +55,7 @@ impl Model {
             puna_models::build(&checkpoint, &options.overrides).map_err(|error| options.blame(Error::model(error)))?;
         let tokenizer = Tokenizer::of(&checkpoint).map_err(|error| options.blame(error))?;
         let template = chosen_template.map(Ok).or_else(|| ChatTemplate::load(&checkpoint).transpose());
-        let sampling = defaults::sampling(checkpoint.settings()).map_err(Error::format)?;
+        let sampling = defaults::sampling(checkpoint.settings())?;
         if let Settings::Gguf(metadata) = checkpoint.settings()
             && let Some(key) = metadata.unread().next()
         {
@@ -110,7 +110,7 @@ impl Model {
     /// ```
     pub fn generate(&self, request: Request) -> Result<Generation> {
         let prompt = self.prompt_tokens(&request)?;
-        let request = request.for_engine(prompt, &self.0.sampling, self.tokenizer().end_tokens());
+        let request = request.for_engine(prompt, &self.0.sampling, self.tokenizer())?;
         self.0.engine.submit(request).map(Generation).map_err(Error::engine)
     }
 

@@ -2,50 +2,47 @@
 
 use crate::SamplingParams;
 
-#[derive(Debug)]
-pub(crate) struct Adjuster {
-    logits: Vec<f32>,
-    /// Occurrences of each token in the recent history. All zero between calls.
-    counts: Vec<u32>,
+/// Logits by token: a whole row, or those still in the running.
+pub(crate) trait Logits {
+    fn get_mut(&mut self, token: u32) -> Option<&mut f32>;
 }
 
-impl Adjuster {
-    /// `None` if the parameters change no logit, so that the usual case copies nothing.
-    pub fn new(params: &SamplingParams, vocabulary_size: usize) -> Option<Self> {
-        let is_needed = params.has_penalties() || !params.logit_bias.is_empty() || !params.banned_tokens.is_empty();
-        is_needed.then(|| Self { logits: vec![0.0; vocabulary_size], counts: vec![0; vocabulary_size] })
+impl Logits for [f32] {
+    /// Ids past the vocabulary, such as an image's placeholders, have no logit.
+    fn get_mut(&mut self, token: u32) -> Option<&mut f32> {
+        <[f32]>::get_mut(self, token as usize)
     }
+}
 
-    pub fn apply(&mut self, params: &SamplingParams, logits: &[f32], history: &[u32]) -> &[f32] {
-        self.logits.copy_from_slice(logits);
-        for &(token, bias) in &params.logit_bias {
-            let logit = &mut self.logits[token as usize];
-            if bias == f32::NEG_INFINITY { *logit = bias } else { update(logit, |logit| logit + bias) }
-        }
-        for &token in &params.banned_tokens {
-            self.logits[token as usize] = f32::NEG_INFINITY;
-        }
-        if params.has_penalties() {
-            self.penalize(params, &history[history.len().saturating_sub(params.repeat_last_n)..]);
-        }
-        &self.logits
+pub(crate) fn bias(params: &SamplingParams, history: &[u32], logits: &mut [f32]) {
+    for &(token, bias) in &params.logit_bias {
+        let logit = &mut logits[token as usize];
+        if bias == f32::NEG_INFINITY { *logit = bias } else { update(logit, |logit| logit + bias) }
     }
+    for &token in params.banned_tokens.iter().filter(|_| history.len() < params.banned_until) {
+        logits[token as usize] = f32::NEG_INFINITY;
+    }
+}
 
-    fn penalize(&mut self, params: &SamplingParams, recent: &[u32]) {
-        // Ids past the vocabulary, such as an image's placeholders, have no logit to lower.
-        let tokens = recent.iter().map(|&token| token as usize).filter(|&token| token < self.logits.len());
-        tokens.for_each(|token| self.counts[token] += 1);
-        for &token in recent {
-            let Some(count @ 1..) = self.counts.get_mut(token as usize).map(std::mem::take) else { continue };
-            let logit = &mut self.logits[token as usize];
+/// `recent` is working memory.
+pub(crate) fn penalize(
+    params: &SamplingParams,
+    history: &[u32],
+    recent: &mut Vec<u32>,
+    logits: &mut (impl Logits + ?Sized),
+) {
+    history[history.len().saturating_sub(params.repeat_last_n)..].clone_into(recent);
+    recent.sort_unstable();
+    for run in recent.chunk_by(u32::eq) {
+        if let Some(logit) = logits.get_mut(run[0]) {
             update(logit, |x| if x > 0.0 { x / params.repeat_penalty } else { x * params.repeat_penalty });
-            update(logit, |x| x - (count as f32 * params.frequency_penalty + params.presence_penalty));
+            update(logit, |x| x - (run.len() as f32 * params.frequency_penalty + params.presence_penalty));
         }
     }
 }
 
 /// Saturates, so that an extreme parameter is not mistaken for a broken model, and leaves bans and NaN as they are.
-fn update(logit: &mut f32, change: impl FnOnce(f32) -> f32) {
+pub(crate) fn update(logit: &mut f32, change: impl FnOnce(f32) -> f32) {
     if logit.is_finite() {
         *logit = change(*logit).clamp(f32::MIN, f32::MAX);
     }

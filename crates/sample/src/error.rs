@@ -4,6 +4,8 @@
 pub enum SampleError {
     #[error("{name} is {value}, but must be {expected}")]
     InvalidParameter { name: &'static str, value: f32, expected: &'static str },
+    #[error("there is no sampler called {name:?}; use any of {known}")]
+    UnknownStep { name: String, known: String },
     #[error("token {token} is outside the vocabulary; use an id below {vocabulary_size}")]
     TokenOutOfRange { token: u32, vocabulary_size: usize },
     #[error("a vocabulary of {size} tokens cannot be sampled; it must have 1 to {limit}")]

@@ -55,7 +55,6 @@ const MEMORY: Verdict = Tuning("puna manages its own memory");
 const LOOKS: Verdict = Tuning("puna has one style of output");
 const DRAFTS: Verdict = Lacking("speculative decoding");
 const YARN: Verdict = Lacking("changing YaRN's finer settings");
-const DRY: Verdict = Lacking("DRY sampling");
 const REASONING: Verdict = Lacking("control of reasoning");
 
 #[rustfmt::skip]
@@ -96,22 +95,7 @@ static FLAGS: &[Flag] = &[
     flag("spec-type", Value, DRAFTS).unless("none"),
     flag("grammar grammar-file", Value, Lacking("grammars")),
     flag("j json-schema jf json-schema-file", Value, Lacking("JSON schemas")),
-    flag("typical typical-p", Value, Lacking("typical sampling")).unless("1"),
-    flag("top-n-sigma top-nsigma", Value, Lacking("top-n-sigma sampling")).unless("-1 0"),
-    flag("dry-multiplier", Value, DRY).unless("0"),
-    flag("dry-base", Value, DRY).unless("1.75"),
-    flag("dry-allowed-length", Value, DRY).unless("2"),
-    flag("dry-penalty-last-n", Value, DRY).unless("-1 0"),
-    flag("dry-sequence-breaker", Value, DRY),
-    flag("xtc-probability", Value, Lacking("XTC sampling")).unless("0"),
-    flag("xtc-threshold", Value, Lacking("XTC sampling")).unless("0.1 1"),
-    flag("dynatemp-range", Value, Lacking("dynamic temperature")).unless("0"),
-    flag("dynatemp-exp", Value, Lacking("dynamic temperature")).unless("1"),
-    flag("mirostat", Value, Lacking("Mirostat")).unless("0"),
-    flag("mirostat-lr", Value, Lacking("Mirostat")).unless("0.1"),
-    flag("mirostat-ent", Value, Lacking("Mirostat")).unless("5"),
     flag("adaptive-target adaptive-decay", Value, Lacking("adaptive-p sampling")),
-    flag("samplers sampler-seq sampling-seq", Value, Lacking("reordering the samplers")),
     flag("rea reasoning", Switch, REASONING).unless("auto").or_variable("REASONING"),
     flag("reasoning-format", Value, REASONING).unless("none auto").or_variable("THINK"),
     flag("reasoning-budget", Value, REASONING).unless("-1").or_variable("THINK_BUDGET"),

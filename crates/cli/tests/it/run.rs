@@ -99,6 +99,33 @@ fn variables_stand_in_for_flags_and_yield_to_them() {
 }
 
 #[test]
+fn samplers_obey_their_flags_and_the_model_s_metadata() {
+    // The biases leave "a" far ahead of "b", and that far ahead of all else.
+    let biased = |flags: &str| puna(&format!("run {GGUF} -no-cnv -p x -n 6 -s 1 -l 67+200 -l 68+100 {flags}")).stdout();
+    let dry = "--dry-multiplier 150 --dry-base 1";
+    let xtc = "--temp 50 --xtc-probability 1 --xtc-threshold 0.01";
+    for (flags, expected) in [
+        (String::new(), "aaaaaa"),
+        (dry.into(), "aaabaa"),
+        (format!("{dry} --dry-allowed-length 4"), "aaaaab"),
+        (format!("{dry} --dry-penalty-last-n 2"), "aaaaaa"),
+        (format!("{dry} --dry-sequence-breaker a"), "aaaaaa"),
+        (format!("{dry} --dry-sequence-breaker aa"), "aaaaaa"),
+        (format!("{dry} --dry-sequence-breaker a --dry-sequence-breaker none"), "aaabaa"),
+        (format!("{dry} --samplers top-p;dry"), "aaaaaa"),
+        (format!("{xtc} --top-k 2 --sampler-seq ktx"), "bbbbbb"),
+        (format!("{xtc} --top-k 2 --override-kv general.sampling.sequence=str:top_k;temp;xtc"), "bbbbbb"),
+        (format!("{xtc} --top-k 2 --samplers top_k;temp;xtc --sampler-seq kxp"), "aaaaaa"),
+        ("--temp 1000 --top-n-sigma 1".into(), "aaaaaa"),
+        ("--temp 1000 --dynatemp-range 1000".into(), "aaaaaa"),
+        ("--temp 50 --min-p 0 --mirostat 2 --mirostat-ent 0".into(), "aaaaaa"),
+        ("-l 2+1000 --min-tokens 3".into(), "aaa"),
+    ] {
+        assert_eq!(biased(&flags), expected, "{flags}");
+    }
+}
+
+#[test]
 fn a_full_context_is_reported() {
     let (stdout, stderr) = puna(&format!("run {GGUF} -no-cnv -p a -l 67+1000 -c 10")).streams();
     assert_eq!(stdout, "a".repeat(9));
