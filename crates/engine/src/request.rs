@@ -1,6 +1,7 @@
 //! What a caller asks for.
 
 use puna_sample::SamplingParams;
+use puna_sample::grammar::Matcher;
 
 /// What the engine needs of a tokenizer.
 pub trait Vocabulary: Send + Sync {
@@ -29,6 +30,8 @@ pub struct Request {
     pub prompt: Vec<u32>,
     /// Where the reply's tokens come from.
     pub choice: Choice,
+    /// Limits the tokens that are drawn.
+    pub constraint: Option<Matcher>,
     /// The most tokens in the reply. With 0, only the prompt is processed.
     pub max_tokens: usize,
     /// The reply ends just before the first of these.
@@ -52,6 +55,7 @@ impl Request {
         Self {
             prompt,
             choice,
+            constraint: None,
             max_tokens: usize::MAX,
             stop: Vec::new(),
             logprobs: None,

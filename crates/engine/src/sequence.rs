@@ -3,6 +3,7 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
+use puna_sample::grammar::Matcher;
 use puna_sample::{Sampler, logprob, top_logprobs};
 
 use crate::pages::Tables;
@@ -14,7 +15,7 @@ use crate::{
 pub(crate) type Message = Result<Event, EngineError>;
 
 enum Source {
-    Sampler(Box<Sampler>),
+    Sampler(Box<(Sampler, Option<Matcher>)>),
     Known { tokens: Vec<u32>, runs_ahead: bool },
 }
 
@@ -50,7 +51,7 @@ pub(crate) struct Sequence {
 impl Sequence {
     /// Checks a request, so that nothing in it can fail a step that it shares with others.
     pub fn new(request: Request, config: &Config) -> Result<(Self, Receiver<Message>), EngineError> {
-        let Request { prompt, choice, max_tokens, stop, logprobs, special, use_cache, stream, barrier } = request;
+        let Request { prompt, choice, constraint, max_tokens, stop, logprobs, special, use_cache, stream, barrier } = request;
         let Config { context, vocabulary_size, .. } = *config;
         let check_ids = |tokens: &[u32]| match tokens.iter().find(|&&token| token as usize >= vocabulary_size) {
             Some(&token) => Err(EngineError::UnknownToken { token, vocabulary_size }),
@@ -59,7 +60,7 @@ impl Sequence {
         check_ids(&prompt)?;
         let runs_ahead = matches!(choice, Choice::Scored(_));
         let (max_tokens, source) = match choice {
-            Choice::Sample(params) => (max_tokens, Source::Sampler(Box::new(Sampler::new(params, vocabulary_size)?))),
+            Choice::Sample(params) => (max_tokens, Source::Sampler(Box::new((Sampler::new(params, vocabulary_size)?, constraint)))),
             Choice::Forced(tokens) | Choice::Scored(tokens) => {
                 check_ids(&tokens)?;
                 (max_tokens.min(tokens.len()), Source::Known { tokens, runs_ahead })
@@ -135,7 +136,10 @@ impl Sequence {
         }
         let generated = self.generated();
         let (token, may_end) = match &mut self.source {
-            Source::Sampler(sampler) => (sampler.sample(logits, &self.tokens)?, true),
+            Source::Sampler(drawing) => match &mut **drawing {
+                (sampler, Some(matcher)) => (sampler.sample_within(matcher, logits, &self.tokens)?, true),
+                (sampler, None) => (sampler.sample(logits, &self.tokens)?, true),
+            },
             Source::Known { tokens, .. } => (tokens[generated], false),
         };
         let logprobs = match self.logprobs {

@@ -1,13 +1,14 @@
 //! Wires a checkpoint, a back end and the engine together.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use puna_cpu::{CpuStage, Isa, Weights, machine, page_bytes};
 use puna_engine::{Config, Engine};
 use puna_format::Settings;
 use puna_plan::PAGE_TOKENS;
 use puna_sample::SamplingParams;
+use puna_sample::grammar::{Grammar, Matcher, TokenIndex};
 use puna_text::{ChatOptions, ChatTemplate};
 
 use crate::internal::Size;
@@ -31,6 +32,8 @@ pub(crate) struct Loaded {
     pub size: Size,
     pub isa: Isa,
     tokenizer: Tokenizer,
+    /// Made for the first request with a grammar.
+    token_index: OnceLock<Arc<TokenIndex>>,
     /// A broken template fails only the requests that need it.
     template: Option<Result<ChatTemplate>>,
     sampling: SamplingParams,
@@ -93,6 +96,7 @@ impl Model {
             size,
             isa: cpu.isa,
             tokenizer,
+            token_index: OnceLock::new(),
             template: template.map(|template| template.map_err(Error::template)),
             sampling,
             architecture,
@@ -110,8 +114,9 @@ impl Model {
     /// ```
     pub fn generate(&self, request: Request) -> Result<Generation> {
         let prompt = self.prompt_tokens(&request)?;
+        let constraint = request.grammar.as_deref().map(|source| self.matcher(source)).transpose()?;
         let request = request.for_engine(prompt, &self.0.sampling, self.tokenizer())?;
-        self.0.engine.submit(request).map(Generation).map_err(Error::engine)
+        self.0.engine.submit(puna_engine::Request { constraint, ..request }).map(Generation).map_err(Error::engine)
     }
 
     /// The tokens that the model would be given for `request`, after any chat template.
@@ -155,6 +160,23 @@ impl Model {
     /// Whether there is a template for [`Request::chat`]. Base models often have none.
     pub fn has_chat_template(&self) -> bool {
         self.0.template.is_some()
+    }
+
+    fn matcher(&self, source: &str) -> Result<Matcher> {
+        let (tokenizer, size) = (&self.0.tokenizer.0, self.0.engine.config().vocabulary_size as u32);
+        let token = |name: &str| match name.strip_prefix("<[").and_then(|name| name.strip_suffix("]>")) {
+            Some(id) => id.parse().ok().filter(|&id| id < size),
+            None => {
+                let ids = self.tokenizer().encode_with(name, EncodeOptions::new().parse_special(true));
+                ids.first().copied().filter(|_| ids.len() == 1)
+            }
+        };
+        let grammar = Grammar::new(source, token).map_err(Error::invalid)?;
+        let index = self.0.token_index.get_or_init(|| {
+            let text = |id| if (id as usize) < tokenizer.len() && !tokenizer.is_control(id) { tokenizer.piece(id) } else { &[] };
+            Arc::new(TokenIndex::new(&(0..size).map(text).collect::<Vec<_>>(), tokenizer.end_of_generation()))
+        });
+        Matcher::new(Arc::new(grammar), Arc::clone(index)).map_err(Error::invalid)
     }
 
     fn template(&self) -> Result<&ChatTemplate> {

@@ -63,6 +63,7 @@ pub(crate) enum Prompt {
 pub struct Request {
     pub(crate) prompt: Prompt,
     pub(crate) template_variables: Map<String, Value>,
+    pub(crate) grammar: Option<String>,
     max_tokens: Option<usize>,
     stop: Vec<String>,
     logprobs: Option<usize>,
@@ -91,6 +92,7 @@ impl Request {
         Self {
             prompt,
             template_variables: Map::new(),
+            grammar: None,
             max_tokens: None,
             stop: Vec::new(),
             logprobs: None,
@@ -108,6 +110,11 @@ impl Request {
     pub fn stop(mut self, text: impl Into<String>) -> Self {
         self.stop.push(text.into());
         self
+    }
+
+    /// Makes the reply follow a grammar in llama.cpp's GBNF, from its rule `root`.
+    pub fn grammar(self, source: impl Into<String>) -> Self {
+        Self { grammar: Some(source.into()), ..self }
     }
 
     /// Reports each token's log-probability, and those of the `top` likeliest tokens in its place.

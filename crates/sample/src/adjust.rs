@@ -14,6 +14,21 @@ impl Logits for [f32] {
     }
 }
 
+/// Bans each token whose bit is clear.
+pub(crate) fn mask(allowed: &[u64], logits: &mut [f32]) {
+    for (&word, logits) in allowed.iter().zip(logits.chunks_mut(64)) {
+        let mut banned = !word & (u64::MAX >> (64 - logits.len()));
+        if word == 0 {
+            logits.fill(f32::NEG_INFINITY);
+            continue;
+        }
+        while banned != 0 {
+            logits[banned.trailing_zeros() as usize] = f32::NEG_INFINITY;
+            banned &= banned - 1;
+        }
+    }
+}
+
 pub(crate) fn bias(params: &SamplingParams, history: &[u32], logits: &mut [f32]) {
     for &(token, bias) in &params.logit_bias {
         let logit = &mut logits[token as usize];

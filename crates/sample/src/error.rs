@@ -14,6 +14,8 @@ pub enum SampleError {
     LogitCount { actual: usize, expected: usize },
     #[error("the model gave token {token} the logit {value}; its file may be damaged, so fetch or convert it again")]
     InvalidLogit { token: u32, value: f32 },
-    #[error("every token is banned or impossible; ban fewer tokens")]
+    #[error("every token is banned or impossible; ban fewer tokens, and let the reply end where its grammar does")]
     NoTokenAllowed,
+    #[error("the grammar has too many ways to match this reply; make it less ambiguous")]
+    GrammarTooComplex,
 }

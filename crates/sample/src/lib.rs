@@ -7,6 +7,7 @@ mod adjust;
 mod candidates;
 mod dry;
 mod error;
+pub mod grammar;
 mod logprobs;
 mod mirostat;
 mod params;

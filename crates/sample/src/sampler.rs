@@ -1,6 +1,7 @@
 use crate::adjust::{self, Logits};
 use crate::candidates::{Candidates, MAX_VOCABULARY_SIZE};
 use crate::dry::Dry;
+use crate::grammar::Matcher;
 use crate::random::draw_below;
 use crate::{SampleError, SamplingParams, Step, mirostat};
 
@@ -83,7 +84,18 @@ impl Sampler {
     /// The random draw depends only on the seed and the history's length. Mirostat alone remembers earlier calls, so
     /// with it there must be one call for each position, in order.
     pub fn sample(&mut self, logits: &[f32], history: &[u32]) -> Result<u32, SampleError> {
-        let total = self.filter(logits, history)?;
+        let total = self.filter(logits, None, history)?;
+        self.draw(total, history)
+    }
+
+    /// Like [`sample`](Self::sample), among the tokens that `matcher` allows, which then moves on.
+    pub fn sample_within(&mut self, matcher: &mut Matcher, logits: &[f32], history: &[u32]) -> Result<u32, SampleError> {
+        let total = self.filter(logits, Some(matcher.allowed()?), history)?;
+        let token = self.draw(total, history)?;
+        matcher.accept(token).map(|()| token)
+    }
+
+    fn draw(&mut self, total: u64, history: &[u32]) -> Result<u32, SampleError> {
         let point = draw_below(total, self.params.seed, history.len() as u64);
         let chosen = self.candidates.at(point).ok_or(SampleError::NoTokenAllowed)?;
         if self.params.mirostat > 0 {
@@ -95,18 +107,19 @@ impl Sampler {
 
     /// The tokens that [`sample`](Self::sample) would choose among, by id, with their probabilities.
     pub fn distribution(&mut self, logits: &[f32], history: &[u32]) -> Result<Vec<(u32, f64)>, SampleError> {
-        let total = self.filter(logits, history)?;
+        let total = self.filter(logits, None, history)?;
         Ok(self.candidates.as_slice().iter().map(|candidate| (candidate.token, candidate.share_of(total))).collect())
     }
 
     /// Runs every step, and returns the total weight of the candidates that are left.
-    fn filter(&mut self, mut logits: &[f32], history: &[u32]) -> Result<u64, SampleError> {
+    fn filter(&mut self, mut logits: &[f32], allowed: Option<&[u64]>, history: &[u32]) -> Result<u64, SampleError> {
         let Self { params, row, adjusters, candidates, .. } = self;
         if logits.len() != self.vocabulary_size {
             return Err(SampleError::LogitCount { actual: logits.len(), expected: self.vocabulary_size });
         }
-        if !row.is_empty() {
-            row.copy_from_slice(logits);
+        if !row.is_empty() || allowed.is_some() {
+            logits.clone_into(row);
+            adjust::mask(allowed.unwrap_or_default(), row);
             adjust::bias(params, history, row);
             self.on_row.iter().for_each(|&step| adjusters.apply(step, params, history, &mut row[..]));
             logits = row;

@@ -93,7 +93,6 @@ static FLAGS: &[Flag] = &[
     flag("md model-draft spec-draft-model hfd hf-repo-draft", Value, DRAFTS).or_variable("MODEL_DRAFT"),
     flag("draft draft-n draft-max spec-draft-n-max draft-min spec-draft-n-min draft-p-min", Value, DRAFTS).unless("0"),
     flag("spec-type", Value, DRAFTS).unless("none"),
-    flag("grammar grammar-file", Value, Lacking("grammars")),
     flag("j json-schema jf json-schema-file", Value, Lacking("JSON schemas")),
     flag("adaptive-target adaptive-decay", Value, Lacking("adaptive-p sampling")),
     flag("rea reasoning", Switch, REASONING).unless("auto").or_variable("REASONING"),

@@ -189,6 +189,9 @@ fn mistakes_on_the_command_line() {
         ("--sampler-seq kq", "\"q\""),
         ("--dry-base 0.5", "dry_base"),
         ("--dry-sequence-breaker=", "breakers"),
+        ("--grammar root::=a", "line 1, column 8"),
+        ("--grammar root::=<[320]>", "not one token"),
+        ("--grammar-file nothing.gbnf", "nothing.gbnf"),
         ("-l 999+1", "999"),
         ("-l 5", "15043+1"),
         ("-f nothing.txt", "nothing.txt"),
@@ -213,7 +216,6 @@ fn mistakes_on_the_command_line() {
 fn features_that_puna_lacks() {
     for flags in [
         "--lora a.gguf",
-        "--grammar a",
         "-j {}",
         "--image a.png",
         "-md a.gguf",

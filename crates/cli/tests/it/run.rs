@@ -126,6 +126,18 @@ fn samplers_obey_their_flags_and_the_model_s_metadata() {
 }
 
 #[test]
+fn a_grammar_shapes_the_reply_and_ends_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("sum é.gbnf");
+    fs::write(&file, "\u{feff}root ::= [0-9]{3} \"€\" # a price\r\n").unwrap();
+    for (model, seed) in [(GGUF, 1), (FOLDER, 2)] {
+        let reply = puna(&format!("run {model} -p a -s {seed} --grammar-file")).arg(&file).stdout();
+        assert!(reply.strip_suffix('€').is_some_and(|price| price.len() == 3 && price.parse::<u32>().is_ok()), "{reply}");
+    }
+    assert_eq!(puna(&format!("run {GGUF} -p a --grammar root::=<[305]><|im_start|><[67]>")).stdout(), "Helloa");
+}
+
+#[test]
 fn a_full_context_is_reported() {
     let (stdout, stderr) = puna(&format!("run {GGUF} -no-cnv -p a -l 67+1000 -c 10")).streams();
     assert_eq!(stdout, "a".repeat(9));

@@ -4,3 +4,4 @@ mod chains;
 mod definitions;
 mod distribution;
 mod errors;
+mod grammars;
