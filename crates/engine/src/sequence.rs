@@ -51,7 +51,8 @@ pub(crate) struct Sequence {
 impl Sequence {
     /// Checks a request, so that nothing in it can fail a step that it shares with others.
     pub fn new(request: Request, config: &Config) -> Result<(Self, Receiver<Message>), EngineError> {
-        let Request { prompt, choice, constraint, max_tokens, stop, logprobs, special, use_cache, stream, barrier } = request;
+        let Request { prompt, choice, constraint, max_tokens, stop, logprobs, special, use_cache, stream, barrier } =
+            request;
         let Config { context, vocabulary_size, .. } = *config;
         let check_ids = |tokens: &[u32]| match tokens.iter().find(|&&token| token as usize >= vocabulary_size) {
             Some(&token) => Err(EngineError::UnknownToken { token, vocabulary_size }),
@@ -60,7 +61,9 @@ impl Sequence {
         check_ids(&prompt)?;
         let runs_ahead = matches!(choice, Choice::Scored(_));
         let (max_tokens, source) = match choice {
-            Choice::Sample(params) => (max_tokens, Source::Sampler(Box::new((Sampler::new(params, vocabulary_size)?, constraint)))),
+            Choice::Sample(params) => {
+                (max_tokens, Source::Sampler(Box::new((Sampler::new(params, vocabulary_size)?, constraint))))
+            }
             Choice::Forced(tokens) | Choice::Scored(tokens) => {
                 check_ids(&tokens)?;
                 (max_tokens.min(tokens.len()), Source::Known { tokens, runs_ahead })

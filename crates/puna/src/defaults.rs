@@ -11,7 +11,10 @@ pub(crate) fn sampling(settings: &Settings) -> Result<SamplingParams> {
         Settings::HuggingFace { folder, .. } => Some(folder.join("generation_config.json")),
         Settings::Gguf(_) => None,
     };
-    let json = generation_config.filter(|path| path.exists()).map(|path| read_json(&path).map_err(Error::format)).transpose()?;
+    let json = generation_config
+        .filter(|path| path.exists())
+        .map(|path| read_json(&path).map_err(Error::format))
+        .transpose()?;
     let number = |gguf: &str, hugging_face: &str| match settings {
         Settings::Gguf(metadata) => metadata.float(&format!("general.sampling.{gguf}")).map_err(Error::format),
         Settings::HuggingFace { .. } => {
@@ -27,7 +30,8 @@ pub(crate) fn sampling(settings: &Settings) -> Result<SamplingParams> {
         let cure = "or override that key";
         Error::new(ErrorKind::Unsupported, format!("in the model's general.sampling.sequence, {error}, {cure}"))
     };
-    let steps = |names: &str| names.split_terminator(';').map(|name| name.parse().map_err(unknown)).collect::<Result<_>>();
+    let steps =
+        |names: &str| names.split_terminator(';').map(|name| name.parse().map_err(unknown)).collect::<Result<_>>();
     let order = sequence.filter(|names| !names.is_empty()).map(steps).transpose()?;
     let named_alike = |name| number(name, name);
     let window = |tokens: f32| if tokens < 0.0 { usize::MAX } else { tokens as usize };

@@ -173,7 +173,9 @@ impl Model {
         };
         let grammar = Grammar::new(source, token).map_err(Error::invalid)?;
         let index = self.0.token_index.get_or_init(|| {
-            let text = |id| if (id as usize) < tokenizer.len() && !tokenizer.is_control(id) { tokenizer.piece(id) } else { &[] };
+            let text = |id| {
+                if (id as usize) < tokenizer.len() && !tokenizer.is_control(id) { tokenizer.piece(id) } else { &[] }
+            };
             Arc::new(TokenIndex::new(&(0..size).map(text).collect::<Vec<_>>(), tokenizer.end_of_generation()))
         });
         Matcher::new(Arc::new(grammar), Arc::clone(index)).map_err(Error::invalid)

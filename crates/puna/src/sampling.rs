@@ -126,19 +126,27 @@ impl Request {
 }
 
 impl Sampling {
-    pub fn resolve(self, usual: &SamplingParams, tokenizer: &Tokenizer, prompt_tokens: usize) -> Result<SamplingParams> {
+    pub fn resolve(
+        self,
+        usual: &SamplingParams,
+        tokenizer: &Tokenizer,
+        prompt_tokens: usize,
+    ) -> Result<SamplingParams> {
         // Every `RandomState` has new keys, which begin from the system's randomness.
         let mut params = self.numbers.over(SamplingParams { seed: RandomState::new().hash_one(0), ..usual.clone() });
         params.logit_bias = self.logit_bias;
         if let Some(names) = self.order {
-            params.order = names.iter().map(|name| name.parse::<Step>().map_err(Error::invalid)).collect::<Result<_>>()?;
+            params.order =
+                names.iter().map(|name| name.parse::<Step>().map_err(Error::invalid)).collect::<Result<_>>()?;
         }
         if self.ignore_end || self.min_tokens > 0 {
             params.banned_tokens = tokenizer.end_tokens().to_vec();
-            params.banned_until = if self.ignore_end { usize::MAX } else { prompt_tokens.saturating_add(self.min_tokens) };
+            params.banned_until =
+                if self.ignore_end { usize::MAX } else { prompt_tokens.saturating_add(self.min_tokens) };
         }
         let texts = self.dry_breakers.unwrap_or_else(|| USUAL_DRY_BREAKERS.map(String::from).into());
-        if texts.len() > MOST_DRY_BREAKERS || texts.iter().any(|text| !(1..=LONGEST_DRY_BREAKER).contains(&text.len())) {
+        if texts.len() > MOST_DRY_BREAKERS || texts.iter().any(|text| !(1..=LONGEST_DRY_BREAKER).contains(&text.len()))
+        {
             let rule = format!("give at most {MOST_DRY_BREAKERS}, each of 1 to {LONGEST_DRY_BREAKER} bytes");
             return Err(Error::invalid(format!("DRY's sequence breakers are too many, too long or empty; {rule}")));
         }

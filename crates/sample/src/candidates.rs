@@ -128,7 +128,8 @@ impl Candidates {
     /// The entropy in nats, and the logit of a token whose surprise would equal it.
     pub fn entropy(&mut self) -> (f64, f64) {
         let total = self.weigh();
-        let mean = self.kept.iter().map(|candidate| candidate.share_of(total) * f64::from(candidate.logit)).sum::<f64>();
+        let mean =
+            self.kept.iter().map(|candidate| candidate.share_of(total) * f64::from(candidate.logit)).sum::<f64>();
         (((total as f64 / f64::from(FULL_WEIGHT)).ln() + (f64::from(self.max_logit()) - mean)).max(0.0), mean)
     }
 

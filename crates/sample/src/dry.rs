@@ -41,8 +41,11 @@ impl Dry {
         self.matches.push(0);
         let mut known = 0..0;
         for distance in 1..recent.len() {
-            let mut length =
-                if known.contains(&distance) { self.matches[distance - known.start].min(known.end - distance) } else { 0 };
+            let mut length = if known.contains(&distance) {
+                self.matches[distance - known.start].min(known.end - distance)
+            } else {
+                0
+            };
             while distance + length < recent.len() && back(length) == back(distance + length) {
                 length += 1;
             }
@@ -58,7 +61,8 @@ impl Dry {
         let limit = self.unbroken(recent);
         self.find_matches(recent);
         self.extensions.clear();
-        let all = (1..recent.len()).map(|distance| (recent[recent.len() - distance], self.matches[distance].min(limit)));
+        let all =
+            (1..recent.len()).map(|distance| (recent[recent.len() - distance], self.matches[distance].min(limit)));
         self.extensions.extend(all.filter(|&(_, length)| length >= params.dry_allowed_length));
         self.extensions.sort_unstable_by(|a, b| b.cmp(a));
         self.extensions.dedup_by_key(|&mut (token, _)| token);

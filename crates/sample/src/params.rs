@@ -112,7 +112,13 @@ impl SamplingParams {
         ] {
             check(name, value, value.is_finite(), "a finite number")?;
         }
-        for (name, value) in [("top_p", self.top_p), ("min_p", self.min_p), ("typical_p", self.typical_p), ("xtc_probability", self.xtc_probability), ("xtc_threshold", self.xtc_threshold)] {
+        for (name, value) in [
+            ("top_p", self.top_p),
+            ("min_p", self.min_p),
+            ("typical_p", self.typical_p),
+            ("xtc_probability", self.xtc_probability),
+            ("xtc_threshold", self.xtc_threshold),
+        ] {
             check(name, value, (0.0..=1.0).contains(&value), "between 0 and 1")?;
         }
         for (name, value) in [

@@ -89,7 +89,12 @@ impl Sampler {
     }
 
     /// Like [`sample`](Self::sample), among the tokens that `matcher` allows, which then moves on.
-    pub fn sample_within(&mut self, matcher: &mut Matcher, logits: &[f32], history: &[u32]) -> Result<u32, SampleError> {
+    pub fn sample_within(
+        &mut self,
+        matcher: &mut Matcher,
+        logits: &[f32],
+        history: &[u32],
+    ) -> Result<u32, SampleError> {
         let total = self.filter(logits, Some(matcher.allowed()?), history)?;
         let token = self.draw(total, history)?;
         matcher.accept(token).map(|()| token)
@@ -112,19 +117,19 @@ impl Sampler {
     }
 
     /// Runs every step, and returns the total weight of the candidates that are left.
-    fn filter(&mut self, mut logits: &[f32], allowed: Option<&[u64]>, history: &[u32]) -> Result<u64, SampleError> {
+    fn filter(&mut self, logits: &[f32], allowed: Option<&[u64]>, history: &[u32]) -> Result<u64, SampleError> {
         let Self { params, row, adjusters, candidates, .. } = self;
         if logits.len() != self.vocabulary_size {
             return Err(SampleError::LogitCount { actual: logits.len(), expected: self.vocabulary_size });
         }
-        if !row.is_empty() || allowed.is_some() {
+        let changes_row = !row.is_empty() || allowed.is_some();
+        if changes_row {
             logits.clone_into(row);
             adjust::mask(allowed.unwrap_or_default(), row);
             adjust::bias(params, history, row);
             self.on_row.iter().for_each(|&step| adjusters.apply(step, params, history, &mut row[..]));
-            logits = row;
         }
-        candidates.select(logits)?;
+        candidates.select(if changes_row { row } else { logits })?;
         for &step in &self.on_candidates {
             match step {
                 _ if candidates.as_slice().len() == 1 => break,

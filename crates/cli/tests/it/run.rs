@@ -132,7 +132,10 @@ fn a_grammar_shapes_the_reply_and_ends_it() {
     fs::write(&file, "\u{feff}root ::= [0-9]{3} \"€\" # a price\r\n").unwrap();
     for (model, seed) in [(GGUF, 1), (FOLDER, 2)] {
         let reply = puna(&format!("run {model} -p a -s {seed} --grammar-file")).arg(&file).stdout();
-        assert!(reply.strip_suffix('€').is_some_and(|price| price.len() == 3 && price.parse::<u32>().is_ok()), "{reply}");
+        assert!(
+            reply.strip_suffix('€').is_some_and(|price| price.len() == 3 && price.parse::<u32>().is_ok()),
+            "{reply}"
+        );
     }
     assert_eq!(puna(&format!("run {GGUF} -p a --grammar root::=<[305]><|im_start|><[67]>")).stdout(), "Helloa");
 }

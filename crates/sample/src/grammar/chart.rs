@@ -45,7 +45,8 @@ impl Chart {
                 ends_class[usize::from(high)] = true;
             }
         }
-        let classes: [u8; 256] = std::array::from_fn(|byte| ends_class[..byte].iter().filter(|&&end| end).count() as u8);
+        let classes: [u8; 256] =
+            std::array::from_fn(|byte| ends_class[..byte].iter().filter(|&&end| end).count() as u8);
         let (start, class_count) = (grammar.start, usize::from(classes[255]) + 1);
         let mut chart =
             Self { grammar, sets: vec![], states: HashMap::new(), classes, class_count, transitions: vec![], work: 0 };

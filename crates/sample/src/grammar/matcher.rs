@@ -68,7 +68,9 @@ impl Matcher {
         let mut excluded = vec![];
         for node in self.chart.nodes(self.state) {
             match *node {
-                Node::Token { id, negated: true, .. } if excluded.len() < 2 && !excluded.contains(&id) => excluded.push(id),
+                Node::Token { id, negated: true, .. } if excluded.len() < 2 && !excluded.contains(&id) => {
+                    excluded.push(id)
+                }
                 Node::Token { id, negated: false, .. } if (id as usize) < self.tokens.len() => allow(id),
                 Node::Done => self.tokens.ends.iter().copied().for_each(&mut allow),
                 _ => {}
@@ -76,7 +78,8 @@ impl Matcher {
         }
         // Two different exclusions allow everything between them.
         for id in excluded {
-            let others = (0..self.tokens.len() as u32).filter(|&other| other != id && !self.tokens.ends.contains(&other));
+            let others =
+                (0..self.tokens.len() as u32).filter(|&other| other != id && !self.tokens.ends.contains(&other));
             others.for_each(&mut allow);
         }
         Ok(mask)

@@ -28,8 +28,8 @@ pub struct GrammarError {
 
 impl GrammarError {
     fn at(source: &str, offset: usize, problem: impl Into<String>) -> Self {
-        let lines = source[..offset].split('\n');
-        let (line, column) = (lines.clone().count(), lines.last().map_or(0, |line| line.chars().count()) + 1);
+        let mut lines = source[..offset].split('\n');
+        let (line, column) = (lines.clone().count(), lines.next_back().map_or(0, |line| line.chars().count()) + 1);
         Self { line, column, problem: problem.into() }
     }
 }

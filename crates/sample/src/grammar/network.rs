@@ -14,10 +14,21 @@ pub(super) type NodeId = u32;
 
 #[derive(Clone, Debug)]
 pub(super) enum Node {
-    Bytes { low: u8, high: u8, next: NodeId },
-    Token { id: u32, negated: bool, next: NodeId },
+    Bytes {
+        low: u8,
+        high: u8,
+        next: NodeId,
+    },
+    Token {
+        id: u32,
+        negated: bool,
+        next: NodeId,
+    },
     /// A rule is named by its first node. Its `Return` is the node after that.
-    Call { rule: NodeId, next: NodeId },
+    Call {
+        rule: NodeId,
+        next: NodeId,
+    },
     Fork(Vec<NodeId>),
     Return,
     /// The whole reply has been matched.
@@ -144,7 +155,8 @@ impl Builder<'_> {
                 self.add(Node::Token { id, negated: *negated, next })
             }
             Expression::Rule(name) => {
-                let rule = *self.rules.get(name.text).ok_or_else(|| self.unknown(name, "is not defined; add a rule"))?;
+                let rule =
+                    *self.rules.get(name.text).ok_or_else(|| self.unknown(name, "is not defined; add a rule"))?;
                 self.add(Node::Call { rule, next })
             }
             Expression::Sequence(items) => items.iter().try_rfold(next, |next, item| self.build(item, next)),

@@ -19,11 +19,18 @@ pub(super) enum Expression<'a> {
     Text(String),
     Class(ClassUnicode),
     /// `<[id]>` or `<spelling>`, or any other token if negated.
-    Token { name: Name<'a>, negated: bool },
+    Token {
+        name: Name<'a>,
+        negated: bool,
+    },
     Rule(Name<'a>),
     Sequence(Vec<Self>),
     Choice(Vec<Self>),
-    Repeat { item: Box<Self>, least: usize, most: Option<usize> },
+    Repeat {
+        item: Box<Self>,
+        least: usize,
+        most: Option<usize>,
+    },
 }
 
 pub(super) fn rules(source: &str) -> Result<Vec<(Name<'_>, Expression<'_>)>> {

@@ -39,19 +39,23 @@ fn matches(matcher: &Matcher, text: &str) -> bool {
 
 /// Every text of up to `length` of these characters.
 fn texts(alphabet: &str, length: usize) -> Vec<String> {
-    let longer = |texts: &Vec<String>| Some(texts.iter().flat_map(|text| alphabet.chars().map(move |c| format!("{text}{c}"))).collect());
+    let longer = |texts: &Vec<String>| {
+        Some(texts.iter().flat_map(|text| alphabet.chars().map(move |c| format!("{text}{c}"))).collect())
+    };
     std::iter::successors(Some(vec![String::new()]), longer).take(length + 1).flatten().collect()
 }
 
 /// One language in GBNF, and as a regular expression.
 fn regular() -> impl Strategy<Value = (String, String)> {
-    let leaves = [("\"a\"", "a"), ("\"bé\"", "bé"), ("\"\"", ""), ("[a-b]", "[a-b]"), ("[^a\\u00e9]", "[^aé]"), (".", ".")];
+    let leaves =
+        [("\"a\"", "a"), ("\"bé\"", "bé"), ("\"\"", ""), ("[a-b]", "[a-b]"), ("[^a\\u00e9]", "[^aé]"), (".", ".")];
     let leaf = prop::sample::select(leaves.to_vec()).prop_map(|(gbnf, regex)| (gbnf.to_owned(), regex.to_owned()));
     leaf.prop_recursive(4, 12, 2, |inner| {
         let counts = prop::sample::select(vec!["*", "+", "?", "{2}", "{2,}", "{1,3}", "{0}"]);
         prop_oneof![
             (inner.clone(), inner.clone()).prop_map(|(a, b)| (format!("{} {}", a.0, b.0), a.1 + &b.1)),
-            (inner.clone(), inner.clone()).prop_map(|(a, b)| (format!("({} |\n{})", a.0, b.0), format!("(?:{}|{})", a.1, b.1))),
+            (inner.clone(), inner.clone())
+                .prop_map(|(a, b)| (format!("({} |\n{})", a.0, b.0), format!("(?:{}|{})", a.1, b.1))),
             (inner, counts).prop_map(|(a, count)| (format!("({}){count}", a.0), format!("(?:{}){count}", a.1))),
         ]
     })
@@ -86,7 +90,9 @@ proptest! {
 
 #[test]
 fn recursion_of_any_kind_works() {
-    let is_balanced = |text: &str| text.bytes().try_fold(0u32, |depth, c| depth.checked_add_signed(if c == b'(' { 1 } else { -1 })) == Some(0);
+    let is_balanced = |text: &str| {
+        text.bytes().try_fold(0u32, |depth, c| depth.checked_add_signed(if c == b'(' { 1 } else { -1 })) == Some(0)
+    };
     for source in [
         r#"root ::= root "(" root ")" |"#,
         r#"root ::= ("(" root ")" root)?"#,
