@@ -44,7 +44,8 @@ fn failures_have_their_kinds() {
     }
     assert_eq!(kind(LoadOptions::new().chat_template("{% if")), ErrorKind::Template);
     assert_eq!(kind(overriding("general.architecture", MetadataValue::Text("new".into()))), ErrorKind::Unsupported);
-    assert_eq!(kind(overriding("llama.block_count", MetadataValue::Int(3))), ErrorKind::BadModel);
+    assert_eq!(kind(overriding("llama.block_count", MetadataValue::Int(3))), ErrorKind::InvalidInput);
+    assert_eq!(Model::load(fixture("tiny-llama.logits.json")).unwrap_err().kind(), ErrorKind::BadModel);
     // 2 layers of 2 heads of 16 numbers, keys and values, in F16: 256 bytes a token.
     let too_large = kind(LoadOptions::new().context(1 << 40));
     assert!(matches!(too_large, ErrorKind::OutOfMemory { needed_bytes, .. } if needed_bytes == 256 << 40));
