@@ -1,5 +1,6 @@
 //! Chat templates: from messages to the prompt that a model was trained on.
 
+mod builtin;
 mod guard;
 mod jinja;
 mod json;
@@ -56,7 +57,7 @@ impl ChatTemplate {
 
     /// One of `chatml`, `llama2` and `llama3`.
     pub fn builtin(name: &str) -> Result<Self, TemplateError> {
-        Self::from_source(source::builtin(name)?)
+        Self::from_source(builtin::source(name)?)
     }
 
     /// Takes text with a Jinja tag in it as a template, and any other as a built-in name, as `--chat-template` does.

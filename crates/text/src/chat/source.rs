@@ -6,20 +6,6 @@ use serde_json::Value;
 use crate::TemplateError;
 use crate::files::optional_json;
 
-const BUILTIN: [(&str, &str); 3] = [
-    ("chatml", include_str!("builtin/chatml.jinja")),
-    ("llama2", include_str!("builtin/llama2.jinja")),
-    ("llama3", include_str!("builtin/llama3.jinja")),
-];
-
-pub(super) fn builtin(name: &str) -> Result<&'static str, TemplateError> {
-    let found = BUILTIN.into_iter().find(|&(known, _)| known == name).map(|(_, source)| source);
-    found.ok_or_else(|| TemplateError::UnknownName {
-        name: name.into(),
-        known: BUILTIN.map(|(name, _)| name).join(", "),
-    })
-}
-
 pub(super) fn of_model(settings: &Settings) -> Result<Option<String>, TemplateError> {
     let source = match settings {
         Settings::Gguf(metadata) => metadata.str("tokenizer.chat_template")?.map(String::from),
