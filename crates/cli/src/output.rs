@@ -1,7 +1,7 @@
 //! Messages for people, and the layout of numbers and tables.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 static QUIET: AtomicBool = AtomicBool::new(false);
@@ -25,6 +25,14 @@ pub fn notice(message: impl Display) {
 pub fn status(message: impl Display) {
     if !is_quiet() {
         tell(printable(&message.to_string()));
+    }
+}
+
+/// Some of a model's reasoning, which is dimmed on a terminal.
+pub fn aside(text: &str) {
+    let (dim, plain) = if io::stderr().is_terminal() { ("\x1b[2m", "\x1b[0m") } else { ("", "") };
+    if !is_quiet() {
+        let _ = write!(io::stderr(), "{dim}{text}{plain}");
     }
 }
 

@@ -1,7 +1,9 @@
 //! What a caller asks for.
 
+use std::sync::Arc;
+
 use puna_sample::SamplingParams;
-use puna_sample::grammar::Matcher;
+use puna_sample::constraint::Constraint;
 
 /// What the engine needs of a tokenizer.
 pub trait Vocabulary: Send + Sync {
@@ -31,7 +33,7 @@ pub struct Request {
     /// Where the reply's tokens come from.
     pub choice: Choice,
     /// Limits the tokens that are drawn.
-    pub constraint: Option<Matcher>,
+    pub constraint: Option<Box<dyn Constraint>>,
     /// The most tokens in the reply. With 0, only the prompt is processed.
     pub max_tokens: usize,
     /// The reply ends just before the first of these.
@@ -40,6 +42,8 @@ pub struct Request {
     pub logprobs: Option<usize>,
     /// Whether control tokens appear in the text.
     pub special: bool,
+    /// Those that appear in any case, in ascending order.
+    pub shown: Arc<[u32]>,
     /// Whether to start from, and afterwards add to, the prefix cache.
     pub use_cache: bool,
     /// Whether events are sent as they happen. Otherwise they come at the end, and the reader sleeps until then.
@@ -60,6 +64,7 @@ impl Request {
             stop: Vec::new(),
             logprobs: None,
             special: false,
+            shown: Arc::default(),
             use_cache: true,
             stream: true,
             barrier: None,

@@ -1,9 +1,10 @@
 //! A request in progress: its tokens, how the next is chosen, and when it ends.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
-use puna_sample::grammar::Matcher;
+use puna_sample::constraint::Constraint;
 use puna_sample::{Sampler, logprob, top_logprobs};
 
 use crate::pages::Tables;
@@ -15,7 +16,7 @@ use crate::{
 pub(crate) type Message = Result<Event, EngineError>;
 
 enum Source {
-    Sampler(Box<(Sampler, Option<Matcher>)>),
+    Sampler(Box<(Sampler, Option<Box<dyn Constraint>>)>),
     Known { tokens: Vec<u32>, runs_ahead: bool },
 }
 
@@ -39,6 +40,7 @@ pub(crate) struct Sequence {
     context: usize,
     logprobs: Option<usize>,
     special: bool,
+    shown: Arc<[u32]>,
     text: TextFilter,
     /// The events so far, if they are not streamed.
     unsent: Option<Vec<Event>>,
@@ -51,8 +53,19 @@ pub(crate) struct Sequence {
 impl Sequence {
     /// Checks a request, so that nothing in it can fail a step that it shares with others.
     pub fn new(request: Request, config: &Config) -> Result<(Self, Receiver<Message>), EngineError> {
-        let Request { prompt, choice, constraint, max_tokens, stop, logprobs, special, use_cache, stream, barrier } =
-            request;
+        let Request {
+            prompt,
+            choice,
+            constraint,
+            max_tokens,
+            stop,
+            logprobs,
+            special,
+            shown,
+            use_cache,
+            stream,
+            barrier,
+        } = request;
         let Config { context, vocabulary_size, .. } = *config;
         let check_ids = |tokens: &[u32]| match tokens.iter().find(|&&token| token as usize >= vocabulary_size) {
             Some(&token) => Err(EngineError::UnknownToken { token, vocabulary_size }),
@@ -95,6 +108,7 @@ impl Sequence {
             context,
             logprobs: logprobs.map(|count| count.min(vocabulary_size)),
             special,
+            shown,
             text: TextFilter::new(stop),
             unsent: (!stream).then(Vec::new),
             sender,
@@ -140,7 +154,7 @@ impl Sequence {
         let generated = self.generated();
         let (token, may_end) = match &mut self.source {
             Source::Sampler(drawing) => match &mut **drawing {
-                (sampler, Some(matcher)) => (sampler.sample_within(matcher, logits, &self.tokens)?, true),
+                (sampler, Some(constraint)) => (sampler.sample_within(&mut **constraint, logits, &self.tokens)?, true),
                 (sampler, None) => (sampler.sample(logits, &self.tokens)?, true),
             },
             Source::Known { tokens, .. } => (tokens[generated], false),
@@ -155,8 +169,9 @@ impl Sequence {
         let ends = may_end && vocabulary.ends_generation(token);
         let mut stop = None;
         if !ends || self.special {
-            let text;
-            (text, stop) = self.text.push(|bytes| vocabulary.append_bytes(token, self.special, bytes));
+            let (text, special);
+            special = self.special || self.shown.binary_search(&token).is_ok();
+            (text, stop) = self.text.push(|bytes| vocabulary.append_bytes(token, special, bytes));
             self.emit_text(text);
         }
         Ok(match stop {

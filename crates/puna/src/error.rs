@@ -7,7 +7,7 @@ use puna_format::{FormatError, Problem};
 use puna_hub::HubError;
 use puna_models::ModelError;
 use puna_sample::SampleError;
-use puna_text::TokenizerError;
+use puna_text::{TemplateError, TokenizerError};
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -71,6 +71,10 @@ impl Error {
 
     pub(crate) fn template(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Template, message)
+    }
+
+    pub(crate) fn chat(error: TemplateError) -> Self {
+        if matches!(error, TemplateError::Tool(_)) { Self::invalid(error) } else { Self::template(error) }
     }
 
     pub(crate) fn hub(error: HubError) -> Self {

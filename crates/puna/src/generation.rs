@@ -1,16 +1,22 @@
 //! A reply, as it arrives and when it is whole.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::iter::FusedIterator;
 use std::time::Duration;
 
-use crate::{Error, ErrorKind, Result};
+use crate::reader::Reader;
+use crate::{Error, ErrorKind, Message, Result, ToolCall};
 
 /// A request in progress: an iterator that blocks for each [`Event`], and ends after [`Event::Finished`] or an error.
 ///
 /// The model works ahead whether or not events are read. Dropping this cancels the request.
 #[must_use = "dropping a generation cancels it"]
-pub struct Generation(pub(crate) puna_engine::Generation);
+pub struct Generation {
+    source: puna_engine::Generation,
+    reader: Reader,
+    ready: VecDeque<Event>,
+}
 
 /// One piece of news about a request.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,8 +24,14 @@ pub struct Generation(pub(crate) puna_engine::Generation);
 pub enum Event {
     /// The next token. Any text that it completes follows.
     Token(Token),
-    /// More of the reply: whole characters, and no part of a stop string.
+    /// More of the answer: whole characters, and no part of a stop string.
     Text(String),
+    /// More of the reasoning that comes before it.
+    Reasoning(String),
+    /// A call begins. Its arguments are empty here, and follow.
+    ToolCall(ToolCall),
+    /// More of the latest call's arguments.
+    ToolArguments(String),
     /// The last event.
     Finished(Summary),
 }
@@ -52,6 +64,8 @@ pub struct Logprob {
 pub enum Finish {
     /// The model ended it.
     EndToken,
+    /// The model ended it, and awaits the results of its calls.
+    ToolCalls,
     /// It reached this stop string.
     Stop(String),
     /// It has as many tokens as were asked for.
@@ -84,12 +98,50 @@ pub struct Summary {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Reply {
-    /// Its text.
+    /// Its answer.
     pub text: String,
+    /// What the model thought first.
+    pub reasoning: String,
+    /// Its calls.
+    pub tool_calls: Vec<ToolCall>,
     /// Its tokens, with any that ended it.
     pub tokens: Vec<Token>,
     /// Its account.
     pub summary: Summary,
+}
+
+impl Reply {
+    /// The reply as a turn of the conversation.
+    pub fn to_message(&self) -> Message {
+        Message::assistant(&self.text).with_reasoning(&self.reasoning).with_tool_calls(self.tool_calls.clone())
+    }
+}
+
+/// What has arrived of a reply.
+#[derive(Debug, Default)]
+pub struct Gatherer {
+    text: String,
+    reasoning: String,
+    tool_calls: Vec<ToolCall>,
+    tokens: Vec<Token>,
+}
+
+impl Gatherer {
+    /// Returns the reply at its last event.
+    pub fn add(&mut self, event: Event) -> Option<Reply> {
+        match event {
+            Event::Token(token) => self.tokens.push(token),
+            Event::Text(more) => self.text.push_str(&more),
+            Event::Reasoning(more) => self.reasoning.push_str(&more),
+            Event::ToolCall(call) => self.tool_calls.push(call),
+            Event::ToolArguments(more) => self.tool_calls.last_mut()?.arguments.push_str(&more),
+            Event::Finished(summary) => {
+                let Self { text, reasoning, tool_calls, tokens } = std::mem::take(self);
+                return Some(Reply { text, reasoning, tool_calls, tokens, summary });
+            }
+        }
+        None
+    }
 }
 
 /// Ends a request from any thread.
@@ -104,14 +156,16 @@ impl Canceller {
 }
 
 impl Generation {
+    pub(crate) fn new(source: puna_engine::Generation, reader: Reader) -> Self {
+        Self { source, reader, ready: VecDeque::new() }
+    }
+
     /// Waits for the end, and gathers the events not yet read.
     pub fn wait(self) -> Result<Reply> {
-        let (mut text, mut tokens) = (String::new(), Vec::new());
+        let mut gatherer = Gatherer::default();
         for event in self {
-            match event? {
-                Event::Token(token) => tokens.push(token),
-                Event::Text(more) => text.push_str(&more),
-                Event::Finished(summary) => return Ok(Reply { text, tokens, summary }),
+            if let Some(reply) = gatherer.add(event?) {
+                return Ok(reply);
             }
         }
         Err(Error::new(ErrorKind::InvalidInput, "the generation was already read to its end; either iterate or wait"))
@@ -119,7 +173,7 @@ impl Generation {
 
     /// A way to cancel while another thread waits for events.
     pub fn canceller(&self) -> Canceller {
-        Canceller(self.0.canceller())
+        Canceller(self.source.canceller())
     }
 }
 
@@ -127,7 +181,13 @@ impl Iterator for Generation {
     type Item = Result<Event>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.0.next()?.map(publish).map_err(Error::engine))
+        while self.ready.is_empty() {
+            match self.source.next()? {
+                Ok(event) => self.reader.read(event, &mut self.ready),
+                Err(error) => return Some(Err(Error::engine(error))),
+            }
+        }
+        self.ready.pop_front().map(Ok)
     }
 }
 
@@ -136,31 +196,5 @@ impl FusedIterator for Generation {}
 impl fmt::Debug for Generation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Generation").finish_non_exhaustive()
-    }
-}
-
-fn publish(event: puna_engine::Event) -> Event {
-    use puna_engine as inner;
-    match event {
-        inner::Event::Token(id, logprobs) => {
-            let top = logprobs.iter().flat_map(|logprobs| &logprobs.top);
-            let top = top.map(|other| Logprob { id: other.token, logprob: other.logprob }).collect();
-            Event::Token(Token { id, logprob: logprobs.map(|logprobs| logprobs.chosen), top })
-        }
-        inner::Event::Text(text) => Event::Text(text),
-        inner::Event::Finished(inner::Summary { finish, usage, timings }) => Event::Finished(Summary {
-            finish: match finish {
-                inner::Finish::EndToken => Finish::EndToken,
-                inner::Finish::Stop(text) => Finish::Stop(text),
-                inner::Finish::MaxTokens => Finish::MaxTokens,
-                inner::Finish::ContextFull => Finish::ContextFull,
-                inner::Finish::Cancelled => Finish::Cancelled,
-            },
-            prompt_tokens: usage.prompt,
-            cached_tokens: usage.cached,
-            generated_tokens: usage.generated,
-            prompt_time: timings.prompted - timings.started,
-            generation_time: timings.finished - timings.prompted,
-        }),
     }
 }

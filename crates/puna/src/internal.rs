@@ -4,6 +4,7 @@ pub use puna_cpu::machine::{cpu_name, default_threads};
 pub use puna_cpu::{Operation, Profile};
 use puna_engine::Engine;
 
+pub use crate::generation::Gatherer;
 use crate::{LoadOptions, Model, Result};
 
 /// Checks whatever needs no model, before one is downloaded.

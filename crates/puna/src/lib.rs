@@ -22,20 +22,26 @@ mod generation;
 #[doc(hidden)]
 pub mod internal;
 mod memory;
+mod message;
 mod model;
 mod options;
+mod prepare;
+mod reader;
 mod request;
 mod sampling;
 mod source;
 mod tokenizer;
+mod tools;
 
 pub use error::{Error, ErrorKind, Result};
 pub use generation::{Canceller, Event, Finish, Generation, Logprob, Reply, Summary, Token};
+pub use message::Message;
 pub use model::Model;
 pub use options::{LoadOptions, MetadataValue, RopeScaling};
-pub use request::{Message, Request};
+pub use request::Request;
 pub use source::{Download, Source};
 pub use tokenizer::{EncodeOptions, Tokenizer};
+pub use tools::{Tool, ToolCall, ToolChoice};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/rust.md")]

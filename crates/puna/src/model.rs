@@ -1,21 +1,21 @@
 //! Wires a checkpoint, a back end and the engine together.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use puna_cpu::{CpuStage, Isa, Weights, machine, page_bytes};
 use puna_engine::{Config, Engine};
 use puna_format::Settings;
 use puna_plan::PAGE_TOKENS;
 use puna_sample::SamplingParams;
-use puna_sample::grammar::{Grammar, Matcher, TokenIndex};
-use puna_text::{ChatOptions, ChatTemplate};
+use puna_sample::constraint::Compiler;
+use puna_text::ChatTemplate;
 
 use crate::internal::Size;
 use crate::memory::Demand;
-use crate::request::Prompt;
+use crate::prepare::{lay_out, prepare};
 use crate::tokenizer::Pieces;
-use crate::{EncodeOptions, Error, ErrorKind, Generation, LoadOptions, Request, Result, Source, Tokenizer, defaults};
+use crate::{Error, ErrorKind, Generation, LoadOptions, Request, Result, Source, Tokenizer, defaults};
 
 /// How much of finished requests is kept for later ones that begin alike, besides all of the latest.
 const PREFIX_CACHE_TOKENS: usize = 4096;
@@ -32,11 +32,10 @@ pub(crate) struct Loaded {
     pub size: Size,
     pub isa: Isa,
     tokenizer: Tokenizer,
-    /// Made for the first request with a grammar.
-    token_index: OnceLock<Arc<TokenIndex>>,
+    pub constraints: Compiler,
     /// A broken template fails only the requests that need it.
     template: Option<Result<ChatTemplate>>,
-    sampling: SamplingParams,
+    pub sampling: SamplingParams,
     architecture: String,
     trained_context: usize,
 }
@@ -95,8 +94,8 @@ impl Model {
             engine: Engine::start(Box::new(stage), pieces, config).map_err(Error::engine)?,
             size,
             isa: cpu.isa,
+            constraints: Compiler::new(tokenizer.0.clone(), plan.output_width()),
             tokenizer,
-            token_index: OnceLock::new(),
             template: template.map(|template| template.map_err(Error::template)),
             sampling,
             architecture,
@@ -113,28 +112,14 @@ impl Model {
     /// # Ok::<(), puna::Error>(())
     /// ```
     pub fn generate(&self, request: Request) -> Result<Generation> {
-        let prompt = self.prompt_tokens(&request)?;
-        let constraint = request.grammar.as_deref().map(|source| self.matcher(source)).transpose()?;
-        let request = request.for_engine(prompt, &self.0.sampling, self.tokenizer())?;
-        self.0.engine.submit(puna_engine::Request { constraint, ..request }).map(Generation).map_err(Error::engine)
+        let prepared = prepare(self, request)?;
+        let reader = prepared.reader();
+        Ok(Generation::new(self.0.engine.submit(prepared.work).map_err(Error::engine)?, reader))
     }
 
     /// The tokens that the model would be given for `request`, after any chat template.
     pub fn prompt_tokens(&self, request: &Request) -> Result<Vec<u32>> {
-        match &request.prompt {
-            Prompt::Chat(messages) if messages.is_empty() => Err(Error::invalid("the chat has no messages; add one")),
-            Prompt::Chat(messages) => {
-                let options = ChatOptions { variables: request.template_variables.clone(), ..ChatOptions::default() };
-                self.template()?.encode(&self.0.tokenizer.0, messages, &options).map_err(Error::template)
-            }
-            _ if !request.template_variables.is_empty() => {
-                Err(Error::invalid("template variables apply only to a chat; remove them, or send messages"))
-            }
-            Prompt::Text(text) => {
-                Ok(self.tokenizer().encode_with(text, EncodeOptions::new().add_special(true).parse_special(true)))
-            }
-            Prompt::Tokens(tokens) => Ok(tokens.clone()),
-        }
+        Ok(lay_out(self, request)?.tokens)
     }
 
     /// The model's tokenizer.
@@ -162,26 +147,7 @@ impl Model {
         self.0.template.is_some()
     }
 
-    fn matcher(&self, source: &str) -> Result<Matcher> {
-        let (tokenizer, size) = (&self.0.tokenizer.0, self.0.engine.config().vocabulary_size as u32);
-        let token = |name: &str| match name.strip_prefix("<[").and_then(|name| name.strip_suffix("]>")) {
-            Some(id) => id.parse().ok().filter(|&id| id < size),
-            None => {
-                let ids = self.tokenizer().encode_with(name, EncodeOptions::new().parse_special(true));
-                ids.first().copied().filter(|_| ids.len() == 1)
-            }
-        };
-        let grammar = Grammar::new(source, token).map_err(Error::invalid)?;
-        let index = self.0.token_index.get_or_init(|| {
-            let text = |id| {
-                if (id as usize) < tokenizer.len() && !tokenizer.is_control(id) { tokenizer.piece(id) } else { &[] }
-            };
-            Arc::new(TokenIndex::new(&(0..size).map(text).collect::<Vec<_>>(), tokenizer.end_of_generation()))
-        });
-        Matcher::new(Arc::new(grammar), Arc::clone(index)).map_err(Error::invalid)
-    }
-
-    fn template(&self) -> Result<&ChatTemplate> {
+    pub(crate) fn template(&self) -> Result<&ChatTemplate> {
         let missing = || Error::template("the model has no chat template; give it one, or continue raw text instead");
         self.0.template.as_ref().ok_or_else(missing)?.as_ref().map_err(Error::clone)
     }

@@ -165,7 +165,7 @@ impl LoadOptions {
         Self { value_type: Some(name.into()), ..self }
     }
 
-    /// Replaces the model's chat template with Jinja source, or with `chatml`, `llama2` or `llama3`.
+    /// Replaces the model's chat template with Jinja source, or with one of llama.cpp's names, such as `chatml`.
     pub fn chat_template(self, template: impl Into<String>) -> Self {
         Self { chat_template: Some(template.into()), ..self }
     }

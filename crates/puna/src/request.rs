@@ -1,47 +1,11 @@
 //! What to generate.
 
-use puna_engine::Choice;
-use puna_sample::SamplingParams;
-use serde_json::{Map, Value};
+use puna_sample::constraint::{AnswerRule, ReplyRules};
+use puna_text::ChatOptions;
+use serde_json::Value;
 
 use crate::sampling::Sampling;
-use crate::{Result, Tokenizer};
-
-/// One turn of a conversation. Its text is only ever text: a control token spelled in it does not become one.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Message(pub(crate) puna_text::Message);
-
-impl Message {
-    /// A message in any role that the chat template knows.
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self(puna_text::Message::new(role, content))
-    }
-
-    /// Instructions for the whole conversation.
-    pub fn system(content: impl Into<String>) -> Self {
-        Self::new("system", content)
-    }
-
-    /// What the user said.
-    pub fn user(content: impl Into<String>) -> Self {
-        Self::new("user", content)
-    }
-
-    /// What the model said.
-    pub fn assistant(content: impl Into<String>) -> Self {
-        Self::new("assistant", content)
-    }
-
-    /// Who speaks.
-    pub fn role(&self) -> &str {
-        &self.0.role
-    }
-
-    /// What they say.
-    pub fn content(&self) -> &str {
-        &self.0.content
-    }
-}
+use crate::{Message, ToolChoice};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Prompt {
@@ -62,12 +26,14 @@ pub(crate) enum Prompt {
 #[must_use]
 pub struct Request {
     pub(crate) prompt: Prompt,
-    pub(crate) template_variables: Map<String, Value>,
-    pub(crate) grammar: Option<String>,
-    max_tokens: Option<usize>,
-    stop: Vec<String>,
-    logprobs: Option<usize>,
-    show_special: bool,
+    pub(crate) chat: ChatOptions,
+    pub(crate) rules: ReplyRules,
+    pub(crate) tool_choice: ToolChoice,
+    pub(crate) inlines_reasoning: bool,
+    pub(crate) max_tokens: Option<usize>,
+    pub(crate) stop: Vec<String>,
+    pub(crate) logprobs: Option<usize>,
+    pub(crate) show_special: bool,
     pub(crate) sampling: Sampling,
 }
 
@@ -91,8 +57,10 @@ impl Request {
     fn new(prompt: Prompt) -> Self {
         Self {
             prompt,
-            template_variables: Map::new(),
-            grammar: None,
+            chat: ChatOptions::default(),
+            rules: ReplyRules::default(),
+            tool_choice: ToolChoice::Auto,
+            inlines_reasoning: false,
             max_tokens: None,
             stop: Vec::new(),
             logprobs: None,
@@ -112,9 +80,60 @@ impl Request {
         self
     }
 
-    /// Makes the reply follow a grammar in llama.cpp's GBNF, from its rule `root`.
+    /// Makes the answer follow a grammar in llama.cpp's GBNF, from its rule `root`. Replaces any schema or pattern.
     pub fn grammar(self, source: impl Into<String>) -> Self {
-        Self { grammar: Some(source.into()), ..self }
+        self.answer(AnswerRule::Grammar(source.into()))
+    }
+
+    /// Makes the answer JSON that matches `schema`. Replaces any grammar or pattern.
+    pub fn json_schema(self, schema: Value) -> Self {
+        self.answer(AnswerRule::Schema(schema))
+    }
+
+    /// Makes the whole answer match a regular expression. Replaces any grammar or schema.
+    pub fn regex(self, pattern: impl Into<String>) -> Self {
+        self.answer(AnswerRule::Regex(pattern.into()))
+    }
+
+    fn answer(mut self, rule: AnswerRule) -> Self {
+        self.rules.answer = Some(rule);
+        self
+    }
+
+    /// Asks the template to turn reasoning on, or keeps the model from it. By default the template decides.
+    pub fn reasoning(mut self, is_on: bool) -> Self {
+        self.chat.thinking = Some(is_on);
+        self
+    }
+
+    /// Ends the reasoning after this many tokens, so that the answer begins.
+    pub fn reasoning_budget(mut self, tokens: usize) -> Self {
+        self.rules.reasoning_budget = Some(tokens);
+        self
+    }
+
+    /// The last words of reasoning that its budget ended.
+    pub fn reasoning_budget_message(mut self, text: impl Into<String>) -> Self {
+        self.rules.budget_message = text.into();
+        self
+    }
+
+    /// Leaves reasoning in the reply's text, between the model's marks for it.
+    pub fn inline_reasoning(self, inlines_reasoning: bool) -> Self {
+        Self { inlines_reasoning, ..self }
+    }
+
+    /// Whether an assistant's message at the end of a chat is continued, as by default, or followed by a new one.
+    pub fn continue_reply(mut self, continues: bool) -> Self {
+        self.chat.continues_reply = continues;
+        self
+    }
+
+    /// Turns control tokens spelled in a chat's messages, tools and variables into those tokens. Whoever writes that
+    /// text can then forge turns.
+    pub fn parse_special(mut self, parse: bool) -> Self {
+        self.chat.obeys_controls = parse;
+        self
     }
 
     /// Reports each token's log-probability, and those of the `top` likeliest tokens in its place.
@@ -129,23 +148,11 @@ impl Request {
 
     /// Gives the chat template a variable, such as `enable_thinking`.
     pub fn template_variable(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
-        self.template_variables.insert(name.into(), value.into());
+        self.chat.variables.insert(name.into(), value.into());
         self
     }
 
-    pub(crate) fn for_engine(
-        self,
-        prompt: Vec<u32>,
-        usual: &SamplingParams,
-        tokenizer: &Tokenizer,
-    ) -> Result<puna_engine::Request> {
-        let sampling = self.sampling.resolve(usual, tokenizer, prompt.len())?;
-        Ok(puna_engine::Request {
-            max_tokens: self.max_tokens.unwrap_or(usize::MAX),
-            stop: self.stop,
-            logprobs: self.logprobs,
-            special: self.show_special,
-            ..puna_engine::Request::new(prompt, Choice::Sample(sampling))
-        })
+    pub(crate) fn messages(&self) -> &[puna_text::Message] {
+        if let Prompt::Chat(messages) = &self.prompt { messages } else { &[] }
     }
 }

@@ -5,9 +5,11 @@
 
 mod adjust;
 mod candidates;
+pub mod constraint;
 mod dry;
 mod error;
 pub mod grammar;
+mod guided;
 mod logprobs;
 mod mirostat;
 mod params;

@@ -1,7 +1,7 @@
 use crate::adjust::{self, Logits};
 use crate::candidates::{Candidates, MAX_VOCABULARY_SIZE};
+use crate::constraint::Constraint;
 use crate::dry::Dry;
-use crate::grammar::Matcher;
 use crate::random::draw_below;
 use crate::{SampleError, SamplingParams, Step, mirostat};
 
@@ -17,7 +17,9 @@ pub struct Sampler {
     /// The steps that change single logits before any token is dropped.
     on_row: Vec<Step>,
     on_candidates: Vec<Step>,
-    /// A copy of the logits. It is empty in the usual case, when nothing changes them.
+    /// Whether the parameters change any logit, which they usually do not.
+    changes_row: bool,
+    /// A copy of the logits, made if anything changes them.
     row: Vec<f32>,
     adjusters: Adjusters,
     candidates: Candidates,
@@ -66,7 +68,8 @@ impl Sampler {
             vocabulary_size,
             on_row,
             on_candidates,
-            row: vec![0.0; if changes_row { vocabulary_size } else { 0 }],
+            changes_row,
+            row: Vec::new(),
             adjusters: Adjusters { recent: Vec::new(), dry: Dry::new(&params) },
             candidates: Candidates::new(limit, vocabulary_size),
             most_surprise: 2.0 * params.mirostat_tau,
@@ -84,20 +87,27 @@ impl Sampler {
     /// The random draw depends only on the seed and the history's length. Mirostat alone remembers earlier calls, so
     /// with it there must be one call for each position, in order.
     pub fn sample(&mut self, logits: &[f32], history: &[u32]) -> Result<u32, SampleError> {
-        let total = self.filter(logits, None, history)?;
+        let total = self.filter(logits, None, &[], history)?;
         self.draw(total, history)
     }
 
-    /// Like [`sample`](Self::sample), among the tokens that `matcher` allows, which then moves on.
+    /// Like [`sample`](Self::sample), among the tokens that `constraint` allows, which then moves on.
     pub fn sample_within(
         &mut self,
-        matcher: &mut Matcher,
+        constraint: &mut dyn Constraint,
         logits: &[f32],
         history: &[u32],
     ) -> Result<u32, SampleError> {
-        let total = self.filter(logits, Some(matcher.allowed()?), history)?;
-        let token = self.draw(total, history)?;
-        matcher.accept(token).map(|()| token)
+        let (mut refused, most_surprise) = (Vec::new(), self.most_surprise);
+        loop {
+            let total = self.filter(logits, constraint.allowed()?, &refused, history)?;
+            let token = self.draw(total, history)?;
+            if constraint.accept(token)? {
+                return Ok(token);
+            }
+            refused.push(token);
+            self.most_surprise = most_surprise;
+        }
     }
 
     fn draw(&mut self, total: u64, history: &[u32]) -> Result<u32, SampleError> {
@@ -112,20 +122,27 @@ impl Sampler {
 
     /// The tokens that [`sample`](Self::sample) would choose among, by id, with their probabilities.
     pub fn distribution(&mut self, logits: &[f32], history: &[u32]) -> Result<Vec<(u32, f64)>, SampleError> {
-        let total = self.filter(logits, None, history)?;
+        let total = self.filter(logits, None, &[], history)?;
         Ok(self.candidates.as_slice().iter().map(|candidate| (candidate.token, candidate.share_of(total))).collect())
     }
 
     /// Runs every step, and returns the total weight of the candidates that are left.
-    fn filter(&mut self, logits: &[f32], allowed: Option<&[u64]>, history: &[u32]) -> Result<u64, SampleError> {
+    fn filter(
+        &mut self,
+        logits: &[f32],
+        allowed: Option<&[u64]>,
+        refused: &[u32],
+        history: &[u32],
+    ) -> Result<u64, SampleError> {
         let Self { params, row, adjusters, candidates, .. } = self;
         if logits.len() != self.vocabulary_size {
             return Err(SampleError::LogitCount { actual: logits.len(), expected: self.vocabulary_size });
         }
-        let changes_row = !row.is_empty() || allowed.is_some();
+        let changes_row = self.changes_row || allowed.is_some() || !refused.is_empty();
         if changes_row {
             logits.clone_into(row);
             adjust::mask(allowed.unwrap_or_default(), row);
+            refused.iter().for_each(|&token| row[token as usize] = f32::NEG_INFINITY);
             adjust::bias(params, history, row);
             self.on_row.iter().for_each(|&step| adjusters.apply(step, params, history, &mut row[..]));
         }

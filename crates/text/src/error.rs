@@ -34,4 +34,24 @@ pub enum TemplateError {
     Failed(String),
     #[error("{0:?} cannot be a template variable, as it has a setting of its own; use that")]
     ReservedVariable(String),
+    #[error("the chat template does not show the last message, so it cannot be continued; end with a user's message")]
+    CannotContinue,
+    #[error(transparent)]
+    Tool(#[from] ToolError),
+}
+
+/// What is wrong with the definition of a tool.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages describe the variants and their fields")]
+pub enum ToolError {
+    #[error("a tool has no name; give it one")]
+    NoName,
+    #[error("a tool cannot be named {0:?}; use 1 to 256 letters, digits and the signs _ - . / :")]
+    BadName(String),
+    #[error("the description of the tool {0:?} is not text; make it a string")]
+    BadDescription(String),
+    #[error("the parameters of the tool {0:?} are not the JSON schema of an object; give them \"type\": \"object\"")]
+    BadParameters(String),
+    #[error("two tools are named {0:?}; rename one")]
+    Repeated(String),
 }

@@ -5,11 +5,13 @@ mod chat;
 mod decode;
 mod error;
 mod files;
+pub mod reply;
 mod stop;
 mod tokenizer;
 
-pub use chat::{ChatOptions, ChatTemplate, Message};
+pub use chat::{ChatOptions, ChatPrompt, ChatTemplate, Message};
 pub use decode::{DecodeOptions, Decoder};
-pub use error::{TemplateError, TokenizerError};
+pub use error::{TemplateError, TokenizerError, ToolError};
+pub use reply::{Tool, ToolCall};
 pub use stop::StopMatcher;
 pub use tokenizer::{EncodeOptions, Tokenizer};

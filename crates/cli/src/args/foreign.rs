@@ -55,7 +55,6 @@ const MEMORY: Verdict = Tuning("puna manages its own memory");
 const LOOKS: Verdict = Tuning("puna has one style of output");
 const DRAFTS: Verdict = Lacking("speculative decoding");
 const YARN: Verdict = Lacking("changing YaRN's finer settings");
-const REASONING: Verdict = Lacking("control of reasoning");
 
 #[rustfmt::skip]
 static FLAGS: &[Flag] = &[
@@ -93,12 +92,7 @@ static FLAGS: &[Flag] = &[
     flag("md model-draft spec-draft-model hfd hf-repo-draft", Value, DRAFTS).or_variable("MODEL_DRAFT"),
     flag("draft draft-n draft-max spec-draft-n-max draft-min spec-draft-n-min draft-p-min", Value, DRAFTS).unless("0"),
     flag("spec-type", Value, DRAFTS).unless("none"),
-    flag("j json-schema jf json-schema-file", Value, Lacking("JSON schemas")),
     flag("adaptive-target adaptive-decay", Value, Lacking("adaptive-p sampling")),
-    flag("rea reasoning", Switch, REASONING).unless("auto").or_variable("REASONING"),
-    flag("reasoning-format", Value, REASONING).unless("none auto").or_variable("THINK"),
-    flag("reasoning-budget", Value, REASONING).unless("-1").or_variable("THINK_BUDGET"),
-    flag("reasoning-budget-message", Value, REASONING),
     flag("no-jinja", Nothing, Lacking("chat without Jinja templates")),
     flag("prompt-cache", Value, Lacking("saving prompts to a file")),
     flag("prompt-cache-all prompt-cache-ro", Nothing, Lacking("saving prompts to a file")),
@@ -133,7 +127,7 @@ pub fn is_switch(word: &str) -> bool {
     word.split(',').all(|value| ["on", "off", "auto"].iter().any(|known| means(value, known)))
 }
 
-fn means(value: &str, known: &str) -> bool {
+pub fn means(value: &str, known: &str) -> bool {
     let spellings = match known {
         "on" => &["on", "1", "true", "enabled"][..],
         "off" => &["off", "0", "false", "disabled"],

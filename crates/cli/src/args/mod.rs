@@ -2,6 +2,7 @@
 
 mod foreign;
 pub mod load;
+pub mod reply;
 pub mod sampling;
 pub mod source;
 

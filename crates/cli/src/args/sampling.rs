@@ -1,8 +1,6 @@
 //! The flags that say how tokens are chosen.
 
-use clap::builder::{PathBufValueParser, TypedValueParser};
 use puna::Request;
-use puna_format::read_text;
 
 use super::load::with;
 
@@ -97,12 +95,6 @@ pub struct SamplingArgs {
     /// Never choose a token that ends the reply
     #[arg(long)]
     ignore_eos: bool,
-    /// Make replies follow this GBNF grammar
-    #[arg(long, value_name = "TEXT", conflicts_with = "grammar_file")]
-    grammar: Option<String>,
-    /// Read the grammar from a file
-    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(|path| read_text(&path)))]
-    grammar_file: Option<String>,
 }
 
 impl SamplingArgs {
@@ -143,7 +135,6 @@ impl SamplingArgs {
         request = with(request, breakers.map(|texts| texts.iter().map(escaped)), Request::dry_breakers);
         request = with(request, self.samplers.as_ref().map(|names| names.split_terminator(';')), Request::samplers);
         request = with(request, self.sampler_seq.as_ref().map(|letters| letters.chars()), Request::samplers);
-        request = with(request, self.grammar.as_ref().or(self.grammar_file.as_ref()), Request::grammar);
         self.logit_bias.iter().fold(request, |request, &(token, bias)| request.logit_bias(token, bias))
     }
 }

@@ -1,11 +1,12 @@
 //! What has been said so far, and the streaming of each reply.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use puna::{Event, Finish, Message, Model, Request, Summary};
+use puna::{Finish, Message, Model, Reply, Request, Summary};
 
-use super::{Args, interrupt};
+use super::{Args, interrupt, print};
 use crate::output;
 
 pub struct Conversation<'a> {
@@ -14,70 +15,75 @@ pub struct Conversation<'a> {
     /// Otherwise the turns are joined into one text for the model to continue.
     is_chat: bool,
     system: Option<Message>,
+    prefill: Option<String>,
     stops: Vec<String>,
     turns: Vec<Message>,
+    /// The ids of the calls whose results are the next lines of input.
+    awaited: VecDeque<String>,
 }
 
 impl<'a> Conversation<'a> {
-    pub fn new(model: &'a Model, args: &'a Args, is_chat: bool, system: Option<String>, stops: Vec<String>) -> Self {
-        Self { model, args, is_chat, system: system.map(Message::system), stops, turns: Vec::new() }
+    pub fn new(
+        model: &'a Model,
+        args: &'a Args,
+        is_chat: bool,
+        system: Option<String>,
+        prefill: Option<String>,
+        stops: Vec<String>,
+    ) -> Self {
+        let system = system.map(Message::system);
+        Self { model, args, is_chat, system, prefill, stops, turns: Vec::new(), awaited: VecDeque::new() }
     }
 
     pub fn clear(&mut self) {
         self.turns.clear();
+        self.awaited.clear();
+    }
+
+    /// Takes `text` as the result of a call, if the model must wait for more results after it.
+    pub fn keeps_result(&mut self, text: &str) -> bool {
+        let id = (self.awaited.len() > 1).then(|| self.awaited.pop_front()).flatten();
+        id.map(|id| self.turns.push(Message::tool(id, text))).is_some()
     }
 
     /// Streams the reply to `text`. If that fails, the conversation is as it was.
     pub fn reply(&mut self, text: &str, end_line: bool) -> Result<Finish> {
-        let question = Message::user(text);
+        let question = self.awaited.front().map_or_else(|| Message::user(text), |id| Message::tool(id, text));
         let generation = self.model.generate(self.request(&question))?;
         let _interruptible = interrupt::cancels(generation.canceller());
-        let mut out = io::stdout().lock();
         if self.args.display_prompt {
-            write!(out, "{text}{}", if self.is_chat { "\n" } else { "" })?;
+            write!(io::stdout(), "{text}{}", if self.is_chat { "\n" } else { "" })?;
         }
-        let mut answer = String::new();
-        let mut summary = None;
-        for event in generation {
-            match event? {
-                Event::Text(more) => {
-                    out.write_all(more.as_bytes())?;
-                    out.flush()?;
-                    answer.push_str(&more);
-                }
-                Event::Finished(last) => summary = Some(last),
-                _ => {}
-            }
-        }
-        if end_line && !answer.ends_with('\n') {
-            writeln!(out)?;
-        }
-        out.flush()?;
-        summary.iter().for_each(|summary| self.report(summary));
-        let finish = summary.map_or(Finish::Cancelled, |summary| summary.finish);
-        self.remember(question, answer, &finish);
+        let reply = print::reply(generation, self.prefill.as_deref().unwrap_or_default(), end_line)?;
+        self.report(&reply.summary);
+        let finish = reply.summary.finish.clone();
+        self.remember(question, reply);
         Ok(finish)
     }
 
     fn request(&self, question: &Message) -> Request {
-        let messages = self.system.iter().chain(&self.turns).chain([question]);
+        let (args, messages) = (self.args, self.system.iter().chain(&self.turns).chain([question]));
         let mut request = if self.is_chat {
-            Request::chat(messages.cloned())
+            let request = Request::chat(messages.cloned().chain(self.prefill.iter().map(Message::assistant)));
+            args.reasoning.apply(args.tools.apply(request, !self.awaited.is_empty())).parse_special(args.parse_special)
         } else {
             Request::text(messages.map(Message::content).collect::<String>())
         };
-        for (name, value) in self.args.chat_template_kwargs.iter().flatten() {
+        for (name, value) in args.chat_template_kwargs.iter().flatten() {
             request = request.template_variable(name, value.clone());
         }
-        self.args.sampling.apply(self.stops.iter().fold(request, Request::stop).show_special(self.args.special))
+        args.format
+            .apply(args.sampling.apply(self.stops.iter().fold(request, Request::stop).show_special(args.special)))
     }
 
-    fn remember(&mut self, question: Message, mut answer: String, finish: &Finish) {
-        match finish {
+    fn remember(&mut self, question: Message, mut reply: Reply) {
+        let answer = &mut reply.text;
+        answer.insert_str(0, self.prefill.as_deref().unwrap_or_default());
+        match &reply.summary.finish {
             // In raw text a stop string is the cue for the user's turn, so it belongs to the text.
             Finish::Stop(stop) if !self.is_chat => answer.push_str(stop),
             // The template writes the end token itself.
-            Finish::EndToken if self.is_chat && self.args.special => {
+            Finish::EndToken | Finish::ToolCalls if self.is_chat && self.args.special => {
                 let tokenizer = self.model.tokenizer();
                 let mut ends = tokenizer.end_tokens().iter().filter_map(|&token| tokenizer.token_bytes(token));
                 let length = ends.find(|end| answer.as_bytes().ends_with(end)).map_or(0, <[u8]>::len);
@@ -85,7 +91,9 @@ impl<'a> Conversation<'a> {
             }
             _ => {}
         }
-        self.turns.extend([question, Message::assistant(answer)]);
+        reply.tool_calls.retain(|call| print::arguments(call).is_some());
+        self.awaited = reply.tool_calls.iter().map(|call| call.id.clone()).collect();
+        self.turns.extend([question, reply.to_message()]);
     }
 
     fn report(&self, summary: &Summary) {

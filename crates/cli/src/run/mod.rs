@@ -3,6 +3,7 @@
 mod conversation;
 mod input;
 mod interrupt;
+mod print;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use puna::{ErrorKind, Finish, LoadOptions, Model};
 use serde_json::{Map, Value};
 
 use crate::args::load::{LoadArgs, with};
+use crate::args::reply::{FormatArgs, ReasoningArgs, ToolArgs};
 use crate::args::sampling::SamplingArgs;
 use crate::args::source::SourceArgs;
 use crate::{output, text};
@@ -67,7 +69,7 @@ pub struct Args {
     verbose: bool,
     #[arg(long, hide = true)]
     no_perf: bool,
-    /// Replace the chat template: Jinja source, or chatml, llama2 or llama3
+    /// Replace the chat template: Jinja source, or one of llama.cpp's names, such as chatml
     #[arg(long, env = "LLAMA_ARG_CHAT_TEMPLATE", value_name = "TEMPLATE")]
     chat_template: Option<String>,
     /// The same, from a file
@@ -76,8 +78,20 @@ pub struct Args {
     /// Variables for the chat template, as a JSON object
     #[arg(long, env = "LLAMA_CHAT_TEMPLATE_KWARGS", value_name = "JSON", value_parser = parse_object)]
     chat_template_kwargs: Option<Map<String, Value>>,
+    /// Begin each answer with this text, for the model to continue
+    #[arg(long, value_name = "TEXT")]
+    prefill: Option<String>,
+    /// Obey control tokens typed in a chat, which otherwise stay text
+    #[arg(long)]
+    parse_special: bool,
     #[command(flatten)]
     source: SourceArgs,
+    #[command(flatten)]
+    format: FormatArgs,
+    #[command(flatten)]
+    tools: ToolArgs,
+    #[command(flatten)]
+    reasoning: ReasoningArgs,
     #[command(flatten)]
     sampling: SamplingArgs,
     #[command(flatten)]
@@ -124,10 +138,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let wants_template = args.conversation || template.is_some() || args.chat_template_kwargs.is_some();
     let options = with(args.load.options()?, template, LoadOptions::chat_template);
     let system = args.text_of(&args.system_prompt, &args.system_prompt_file)?;
-    let wants_chat = wants_template || system.is_some();
+    let wants_chat = wants_template
+        || system.is_some()
+        || args.prefill.is_some()
+        || args.tools.is_given()
+        || args.reasoning.needs_chat();
     ensure!(
         !(wants_chat && args.no_conversation),
-        "-no-cnv continues raw text, which has no system prompt or chat template; remove one or the other"
+        "-no-cnv continues raw text, which has no system prompt, chat template, tools or reasoning; remove one or the other"
     );
     let stops = args.reverse_prompt.iter().map(|stop| args.typed_text(stop)).collect::<Result<_>>()?;
     let prompt = args.text_of(&args.prompt, &args.file)?;
@@ -139,7 +157,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let is_chat = model.has_chat_template() && !args.no_conversation;
     let at_terminal = io::stdin().is_terminal();
     let reads_turns = args.interactive || args.conversation || at_terminal && prompt.is_none();
-    let mut conversation = Conversation::new(&model, args, is_chat, system, stops);
+    let prefill = args.text_of(&args.prefill, &None)?;
+    let mut conversation = Conversation::new(&model, args, is_chat, system, prefill, stops);
 
     if reads_turns && !args.single_turn || at_terminal && prompt.is_none() {
         if at_terminal && !is_chat {
@@ -166,8 +185,12 @@ fn converse(conversation: &mut Conversation, first: Option<String>, single_turn:
         match first.take().map_or_else(|| input.next_turn(), Ok)? {
             Turn::End => break,
             Turn::Clear => conversation.clear(),
+            Turn::Say(text) if conversation.keeps_result(&text) => {}
             Turn::Say(text) => match conversation.reply(&text, true) {
                 Ok(_) if single_turn => break,
+                Ok(Finish::ToolCalls) if input.is_terminal() => {
+                    output::notice("type the result of each call, a line each")
+                }
                 Ok(_) => {}
                 // Someone at a terminal can try again.
                 Err(error) if input.is_terminal() && is_too_long(&error) => {

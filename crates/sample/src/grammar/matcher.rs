@@ -7,6 +7,7 @@ use super::chart::{Chart, DEAD, State};
 use super::network::Node;
 use super::{Grammar, TokenIndex};
 use crate::SampleError;
+use crate::constraint::Constraint;
 
 /// The states whose allowed tokens are remembered.
 const MOST_MASKS: usize = 512;
@@ -92,5 +93,19 @@ impl Matcher {
         let by_bytes = piece.iter().try_fold(start, |state, &byte| self.chart.after_byte(state, byte))?;
         self.state = self.chart.after_token(self.state, token, by_bytes)?;
         Ok(())
+    }
+}
+
+impl Constraint for Matcher {
+    fn allowed(&mut self) -> Result<Option<&[u64]>, SampleError> {
+        self.allowed().map(Some)
+    }
+
+    fn accept(&mut self, token: u32) -> Result<bool, SampleError> {
+        self.accept(token).map(|()| true)
+    }
+
+    fn fork(&self) -> Box<dyn Constraint> {
+        Box::new(self.clone())
     }
 }

@@ -1,5 +1,7 @@
 use serde_json::{Map, Value};
 
+use crate::ToolCall;
+
 /// One turn of a conversation.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Message {
@@ -7,14 +9,20 @@ pub struct Message {
     pub role: String,
     /// The text.
     pub content: String,
-    /// Further fields for the template, such as `name` or `tool_calls`.
-    pub extra: Map<String, Value>,
+    /// What an assistant thought first.
+    pub reasoning: String,
+    /// What an assistant called.
+    pub tool_calls: Vec<ToolCall>,
+    /// The call that a tool answers.
+    pub tool_call_id: Option<String>,
+    /// The speaker's or the tool's name.
+    pub name: Option<String>,
 }
 
 impl Message {
-    /// A message with no further fields.
+    /// A message with text alone.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into(), extra: Map::new() }
+        Self { role: role.into(), content: content.into(), ..Self::default() }
     }
 
     /// Instructions for the whole conversation.
@@ -32,9 +40,18 @@ impl Message {
         Self::new("assistant", content)
     }
 
+    /// As transformers gives it to a template.
     pub(super) fn to_json(&self) -> Value {
-        let fields = [("role", &self.role), ("content", &self.content)];
-        let fields = fields.map(|(name, text)| (name.to_owned(), Value::from(text.as_str())));
-        fields.into_iter().chain(self.extra.clone()).collect()
+        let calls = self.tool_calls.iter().map(ToolCall::to_json).collect();
+        let fields = [
+            ("role", Some(self.role.as_str().into())),
+            ("content", Some(self.content.as_str().into())),
+            ("reasoning_content", (!self.reasoning.is_empty()).then(|| self.reasoning.as_str().into())),
+            ("tool_calls", (!self.tool_calls.is_empty()).then_some(calls)),
+            ("tool_call_id", self.tool_call_id.as_deref().map(Value::from)),
+            ("name", self.name.as_deref().map(Value::from)),
+        ];
+        let fields: Map<_, _> = fields.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
+        fields.into()
     }
 }

@@ -1,42 +1,90 @@
 //! Chat templates: from messages to the prompt that a model was trained on.
 
+mod abilities;
+mod adapt;
 mod builtin;
 mod guard;
 mod jinja;
 mod json;
 mod message;
+mod prompt;
 mod rewrite;
 mod source;
+
+use std::sync::{Arc, OnceLock};
 
 use puna_format::{Checkpoint, Settings};
 use serde_json::{Map, Value};
 
-use crate::tokenizer::{Controls, ROLES};
-use crate::{TemplateError, Tokenizer};
-use guard::Guard;
+use crate::reply::Frame;
+use crate::{TemplateError, Tokenizer, Tool};
+use abilities::Abilities;
 use jinja::Jinja;
 pub use message::Message;
+pub use prompt::ChatPrompt;
 
 /// What a template is told besides the messages.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ChatOptions {
     /// End with the opening of an assistant's turn. On by default.
     pub add_generation_prompt: bool,
-    /// Keyword arguments, such as `enable_thinking` or `tools`. They override `bos_token` and its kin.
+    /// If the last message is an assistant's text, end within it instead. On by default.
+    pub continues_reply: bool,
+    /// Keyword arguments. They override `bos_token` and its kin.
     pub variables: Map<String, Value>,
+    /// What the model may call.
+    pub tools: Arc<[Tool]>,
+    /// Whether the model should reason. By default the template decides.
+    pub thinking: Option<bool>,
+    /// The answer will follow a grammar.
+    pub is_verbatim: bool,
+    /// Control tokens spelled in messages, tools and variables become those tokens. Otherwise they stay text.
+    pub obeys_controls: bool,
 }
 
 impl Default for ChatOptions {
     fn default() -> Self {
-        Self { add_generation_prompt: true, variables: Map::new() }
+        Self {
+            add_generation_prompt: true,
+            continues_reply: true,
+            variables: Map::new(),
+            tools: Arc::default(),
+            thinking: None,
+            is_verbatim: false,
+            obeys_controls: false,
+        }
     }
 }
 
-/// A compiled Jinja chat template.
+/// A compiled Jinja chat template. Use each with one tokenizer.
 #[derive(Debug, Clone)]
 pub struct ChatTemplate {
+    usual: Compiled,
+    /// Some models have a second one for conversations with tools.
+    for_tools: Option<Compiled>,
+}
+
+#[derive(Debug, Clone)]
+struct Compiled {
     source: String,
     jinja: Jinja,
+    abilities: OnceLock<Abilities>,
+    frame: OnceLock<Option<&'static Frame>>,
+}
+
+impl Compiled {
+    fn new(source: &str) -> Result<Self, TemplateError> {
+        Ok(Self {
+            source: source.into(),
+            jinja: Jinja::compile(source)?,
+            abilities: OnceLock::new(),
+            frame: OnceLock::new(),
+        })
+    }
+
+    fn abilities(&self, variables: &Map<String, Value>) -> &Abilities {
+        self.abilities.get_or_init(|| Abilities::of(&self.jinja, &self.source, variables))
+    }
 }
 
 impl ChatTemplate {
@@ -47,17 +95,19 @@ impl ChatTemplate {
 
     /// Like [`load`](Self::load), where there are no tensors.
     pub fn from_settings(settings: &Settings) -> Result<Option<Self>, TemplateError> {
-        source::of_model(settings)?.map(|source| Self::from_name_or_source(&source)).transpose()
+        let Some(usual) = source::of_model(settings)? else { return Ok(None) };
+        let for_tools = source::for_tools(settings)?.as_deref().map(Compiled::new).transpose()?;
+        Ok(Some(Self { for_tools, ..Self::from_name_or_source(&usual)? }))
     }
 
     /// Compiles a Jinja template.
     pub fn from_source(source: &str) -> Result<Self, TemplateError> {
-        Ok(Self { source: source.into(), jinja: Jinja::compile(source)? })
+        Ok(Self { usual: Compiled::new(source)?, for_tools: None })
     }
 
-    /// One of `chatml`, `llama2` and `llama3`.
+    /// One of those that llama.cpp knows by name, such as `chatml`.
     pub fn builtin(name: &str) -> Result<Self, TemplateError> {
-        Self::from_source(builtin::source(name)?)
+        Self::from_source(&builtin::source(name)?)
     }
 
     /// Takes text with a Jinja tag in it as a template, and any other as a built-in name, as `--chat-template` does.
@@ -67,65 +117,17 @@ impl ChatTemplate {
 
     /// The Jinja source.
     pub fn source(&self) -> &str {
-        &self.source
+        &self.usual.source
     }
 
-    /// The prompt as text, for display. Tokenizing it would obey control tokens in the messages: use
-    /// [`encode`](Self::encode).
-    pub fn render(
+    /// Lays out a conversation. Whatever the template would drop of it, such as tools, is written in for it.
+    pub fn apply(
         &self,
         tokenizer: &Tokenizer,
         messages: &[Message],
         options: &ChatOptions,
-    ) -> Result<String, TemplateError> {
-        self.jinja.render(&context(tokenizer, messages, options)?)
+    ) -> Result<ChatPrompt, TemplateError> {
+        let template = self.for_tools.as_ref().filter(|_| !options.tools.is_empty()).unwrap_or(&self.usual);
+        prompt::build(template, tokenizer, messages, options)
     }
-
-    /// The prompt's token ids. Control tokens that the template writes become tokens; those in the messages or
-    /// variables stay text. BOS is added if the model wants one and the template wrote none.
-    pub fn encode(
-        &self,
-        tokenizer: &Tokenizer,
-        messages: &[Message],
-        options: &ChatOptions,
-    ) -> Result<Vec<u32>, TemplateError> {
-        let mut context = context(tokenizer, messages, options)?;
-        let prompt = self.jinja.render(&context)?;
-        let mut ids = tokenizer.encode_with(&prompt, Controls::ALL);
-
-        let mut guard = Guard::new(tokenizer, &prompt);
-        let inputs = context.iter_mut().filter(|(name, _)| !ROLES.contains(&name.as_str()));
-        inputs.for_each(|(_, value)| guard.mark(value));
-        if guard.has_marked() {
-            let (guarded, typed) = guard.unmark(&self.jinja.render(&context)?);
-            let guarded_ids = tokenizer.encode_with(&guarded, Controls::ExceptTyped(&typed));
-            // The same controls mean that the template cut the typed ones out itself, as some do with reasoning.
-            let is_control = |id: &&u32| tokenizer.is_control(**id);
-            if !ids.iter().filter(is_control).eq(guarded_ids.iter().filter(is_control)) {
-                ids = guarded_ids;
-            }
-        }
-        if let Some(bos) = tokenizer.bos().filter(|bos| tokenizer.adds_bos() && ids.first() != Some(bos)) {
-            ids.insert(0, bos);
-        }
-        Ok(ids)
-    }
-}
-
-/// The variables that transformers gives a template.
-fn context(
-    tokenizer: &Tokenizer,
-    messages: &[Message],
-    options: &ChatOptions,
-) -> Result<Map<String, Value>, TemplateError> {
-    let mut context: Map<_, _> = tokenizer.named_tokens().map(|(name, text)| (name.into(), text.into())).collect();
-    context.extend(["tools", "documents"].map(|name| (name.into(), Value::Null)));
-    context.extend(options.variables.clone());
-    let messages = messages.iter().map(Message::to_json).collect();
-    for (name, value) in [("messages", messages), ("add_generation_prompt", options.add_generation_prompt.into())] {
-        if context.insert(name.into(), value).is_some() {
-            return Err(TemplateError::ReservedVariable(name.into()));
-        }
-    }
-    Ok(context)
 }

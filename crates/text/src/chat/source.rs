@@ -20,13 +20,26 @@ pub(super) fn of_model(settings: &Settings) -> Result<Option<String>, TemplateEr
     Ok(source.filter(|source| !source.is_empty()))
 }
 
+/// The template named `tool_use`, if the model has one.
+pub(super) fn for_tools(settings: &Settings) -> Result<Option<String>, TemplateError> {
+    Ok(match settings {
+        Settings::Gguf(metadata) => metadata.str("tokenizer.chat_template.tool_use")?.map(String::from),
+        Settings::HuggingFace { folder, .. } => match folder.join("additional_chat_templates/tool_use.jinja") {
+            path if path.exists() => Some(read_text(&path)?),
+            _ => named(&optional_json(folder, "tokenizer_config.json")?["chat_template"], "tool_use").map(String::from),
+        },
+    })
+}
+
+fn named<'a>(list: &'a Value, name: &str) -> Option<&'a str> {
+    list.as_array()?.iter().find(|one| one["name"] == name)?["template"].as_str()
+}
+
 /// A `chat_template` setting is one template, or a list of named ones.
 fn default_of(setting: &Value, file: &str) -> Result<Option<String>, TemplateError> {
     let source = match setting {
         Value::Null => return Ok(None),
-        Value::Array(named) => {
-            named.iter().find(|one| one["name"] == "default").and_then(|one| one["template"].as_str())
-        }
+        Value::Array(_) => named(setting, "default"),
         other => other.as_str(),
     };
     let invalid = || TemplateError::Invalid(format!("{file} has neither a single template nor one named \"default\""));

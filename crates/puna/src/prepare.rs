@@ -1,0 +1,91 @@
+//! From a request to what the engine runs.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use puna_engine::Choice;
+use puna_sample::constraint::{self, ReplyRules};
+use puna_text::reply::ReplyFormat;
+use puna_text::{ChatOptions, ChatPrompt};
+
+use crate::reader::Reader;
+use crate::request::Prompt;
+use crate::{EncodeOptions, Error, Model, Request, Result, ToolChoice};
+
+/// A checked request.
+#[derive(Clone, Debug)]
+pub struct Prepared {
+    /// For the engine.
+    pub work: puna_engine::Request,
+    format: ReplyFormat,
+    inlines_reasoning: bool,
+}
+
+impl Prepared {
+    /// Makes public events of the engine's.
+    pub fn reader(&self) -> Reader {
+        // The ids of calls follow from the request, like the rest of its reply.
+        let mut hasher = DefaultHasher::new();
+        let seed = if let Choice::Sample(params) = &self.work.choice { params.seed } else { 0 };
+        (seed, &self.work.prompt).hash(&mut hasher);
+        Reader::new(self.format.clone(), self.inlines_reasoning, hasher.finish())
+    }
+}
+
+pub(crate) fn prepare(model: &Model, request: Request) -> Result<Prepared> {
+    let ChatPrompt { tokens, format, .. } = lay_out(model, &request)?;
+    let continued = request.messages().last().filter(|last| last.role == "assistant" && request.chat.continues_reply);
+    let rules = ReplyRules {
+        begun: continued.map_or(String::new(), |last| last.content.clone()),
+        tool_choice: match request.tool_choice {
+            ToolChoice::Auto | ToolChoice::None => constraint::ToolChoice::Auto,
+            ToolChoice::Required => constraint::ToolChoice::Required,
+            ToolChoice::Named(name) => constraint::ToolChoice::Named(name),
+        },
+        reasoning_budget: if request.chat.thinking == Some(false) { Some(0) } else { request.rules.reasoning_budget },
+        ..request.rules
+    };
+    let constraints = &model.0.constraints;
+    let sampling = request.sampling.resolve(&model.0.sampling, model.tokenizer(), tokens.len())?;
+    let work = puna_engine::Request {
+        constraint: constraints.compile(&rules, &format).map_err(Error::invalid)?,
+        max_tokens: request.max_tokens.unwrap_or(usize::MAX),
+        stop: request.stop,
+        logprobs: request.logprobs,
+        special: request.show_special,
+        shown: if format.is_plain() { Arc::default() } else { constraints.marks() },
+        ..puna_engine::Request::new(tokens, Choice::Sample(sampling))
+    };
+    Ok(Prepared { work, format, inlines_reasoning: request.inlines_reasoning })
+}
+
+/// The prompt. Only a chat's has text.
+pub(crate) fn lay_out(model: &Model, request: &Request) -> Result<ChatPrompt> {
+    let chat = &request.chat;
+    let is_for_chat = !chat.variables.is_empty() || !chat.tools.is_empty() || chat.thinking.is_some();
+    let tokens = match &request.prompt {
+        Prompt::Chat(messages) if messages.is_empty() => {
+            return Err(Error::invalid("the chat has no messages; add one"));
+        }
+        Prompt::Chat(messages) => {
+            let options = ChatOptions {
+                tools: if request.tool_choice == ToolChoice::None { Arc::default() } else { Arc::clone(&chat.tools) },
+                thinking: chat.thinking.or((request.rules.reasoning_budget == Some(0)).then_some(false)),
+                is_verbatim: request.rules.answer.is_some()
+                    && matches!(request.tool_choice, ToolChoice::Auto | ToolChoice::None),
+                ..chat.clone()
+            };
+            return model.template()?.apply(&model.tokenizer().0, messages, &options).map_err(Error::chat);
+        }
+        _ if is_for_chat || request.rules.reasoning_budget.is_some() => {
+            return Err(Error::invalid(
+                "template variables, tools and reasoning apply only to a chat; remove them, or send messages",
+            ));
+        }
+        Prompt::Text(text) => {
+            model.tokenizer().encode_with(text, EncodeOptions::new().add_special(true).parse_special(true))
+        }
+        Prompt::Tokens(tokens) => tokens.clone(),
+    };
+    Ok(ChatPrompt { text: String::new(), tokens, format: ReplyFormat::default() })
+}

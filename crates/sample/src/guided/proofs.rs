@@ -1,0 +1,72 @@
+//! Two facts about a schema that llguidance cannot see through a `$ref`.
+
+use serde_json::Value;
+
+use super::schema::resolve;
+
+/// Each pair of choices is compared.
+const MOST_CHOICES: usize = 256;
+
+/// Whether no value matches two of `choices`, going by their types, their constants, or those of a required key.
+pub(super) fn are_disjoint(root: &Value, choices: &Value) -> bool {
+    let choices: Vec<_> = items(choices).iter().map(|choice| follow(root, choice)).collect();
+    let by_key = |a: &Value, b: &Value| {
+        let keys =
+            items(&a["required"]).iter().filter(|key| items(&b["required"]).contains(key)).filter_map(Value::as_str);
+        let mut pairs = keys.map(|key| [a, b].map(|schema| follow(root, &schema["properties"][key])));
+        a["type"] == "object" && b["type"] == "object" && pairs.any(|[a, b]| differ(a, b))
+    };
+    let is_apart = |(index, a): (usize, &&Value)| choices[..index].iter().all(|b| differ(a, b) || by_key(a, b));
+    choices.len() <= MOST_CHOICES && choices.iter().enumerate().all(is_apart)
+}
+
+fn follow<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
+    let target = schema["$ref"].as_str().and_then(|reference| root.pointer(&resolve(root, reference).ok()?));
+    target.unwrap_or(schema)
+}
+
+fn differ(a: &Value, b: &Value) -> bool {
+    fn kind(schema: &Value) -> Option<&str> {
+        schema["type"].as_str().map(|name| if name == "integer" { "number" } else { name })
+    }
+    // Only strings and booleans, whose equality in a schema is that of their JSON.
+    fn constants(schema: &Value) -> Option<&[Value]> {
+        let values = schema.get("const").map(std::slice::from_ref).or_else(|| Some(schema["enum"].as_array()?))?;
+        values.iter().all(|value| value.is_string() || value.is_boolean()).then_some(values)
+    }
+    kind(a).zip(kind(b)).is_some_and(|(a, b)| a != b)
+        || constants(a).zip(constants(b)).is_some_and(|(a, b)| !a.iter().any(|value| b.contains(value)))
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The first of the rewritten `definitions` that has no finite value.
+pub(super) fn endless_definition(definitions: &[Value]) -> Option<usize> {
+    let mut finite = vec![false; definitions.len()];
+    loop {
+        let mut has_grown = false;
+        // Backwards, as a definition comes before those that it is the first to use.
+        for (number, definition) in definitions.iter().enumerate().rev() {
+            if !finite[number] && is_finite(definition, &finite) {
+                (finite[number], has_grown) = (true, true);
+            }
+        }
+        if !has_grown {
+            return finite.iter().rposition(|is_finite| !is_finite);
+        }
+    }
+}
+
+fn is_finite(schema: &Value, definitions: &[bool]) -> bool {
+    let ends = |part: &Value| is_finite(part, definitions);
+    let target = schema["$ref"].as_str().and_then(|reference| reference.rsplit('/').next()?.parse::<usize>().ok());
+    let mut required = items(&schema["required"]).iter().filter_map(Value::as_str);
+    let (least, first) = (schema["minItems"].as_u64().unwrap_or(0) as usize, items(&schema["prefixItems"]));
+    target.is_none_or(|number| definitions[number])
+        && items(&schema["allOf"]).iter().all(ends)
+        && ["anyOf", "oneOf"].iter().all(|&key| items(&schema[key]).is_empty() || items(&schema[key]).iter().any(ends))
+        && (schema["type"] != "object" || required.all(|key| ends(&schema["properties"][key])))
+        && (schema["type"] != "array" || first.iter().chain([&schema["items"]]).take(least).all(ends))
+}
