@@ -68,11 +68,12 @@ def transformers_text(source: str, variables: dict[str, Any]) -> str | None:
         return None
 
 
-def snippets() -> dict[str, str | None]:
+def snippets() -> dict[str, Any]:
     """The first line that is not a comment holds the variables, and each later one a template."""
     lines = (DATA / "snippets.txt").read_text().split("\n")
-    variables, *sources = [line for line in lines if line and not line.startswith("#")]
-    return {source: transformers_text(source.replace("⏎", "\n"), json.loads(variables)) for source in sources}
+    first, *sources = [line.replace("⏎", "\n") for line in lines if line and not line.startswith("#")]
+    variables = json.loads(first)
+    return {"variables": variables, "texts": {source: transformers_text(source, variables) for source in sources}}
 
 
 def write(name: str, value: Any) -> None:

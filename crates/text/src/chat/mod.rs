@@ -3,9 +3,7 @@
 mod builtin;
 mod guard;
 mod jinja;
-mod json;
 mod message;
-mod rewrite;
 mod source;
 
 use puna_format::{Checkpoint, Settings};

@@ -4,6 +4,7 @@
 mod built_in_templates;
 mod chat;
 mod damaged;
+mod jinja;
 mod long_input;
 mod references;
 mod roles;

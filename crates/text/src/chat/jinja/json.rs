@@ -1,29 +1,27 @@
 //! transformers' `tojson`, which is Python's `json.dumps`: spaces after separators, and no HTML escapes.
 
-use minijinja::value::{Kwargs, Value, ValueKind};
-use minijinja::{Error, ErrorKind, State};
+use minijinja::value::{Value, ValueKind};
+use minijinja::{Error, State};
 
-const MAX_DEPTH: usize = 128;
+use super::arguments::{bind, given};
+use super::{invalid, limits, text};
+
 const MAX_INDENT: usize = 64;
 
-pub(super) fn tojson(
-    state: &State,
-    value: &Value,
-    ensure_ascii: Option<bool>,
-    options: Kwargs,
-) -> Result<String, Error> {
-    let indent = options.get::<Option<Value>>("indent")?.filter(|indent| !indent.is_none());
-    let indent = indent.as_ref().map(margin).transpose()?;
-    let (comma, colon) = match options.get::<Option<Value>>("separators")? {
-        Some(pair) => (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string()),
+pub(super) fn tojson(state: &mut State, value: &Value, arguments: &[Value]) -> Result<Value, Error> {
+    let [ensure_ascii, indent, separators, sort_keys] =
+        bind(arguments, ["ensure_ascii", "indent", "separators", "sort_keys"])?;
+    let indent = given(&indent).map(margin).transpose()?;
+    let separator =
+        |pair: &Value, index| Ok::<_, Error>(text::of(state, &pair.get_item_by_index(index)?)?.into_owned());
+    let (comma, colon) = match given(&separators) {
+        Some(pair) => (separator(pair, 0)?, separator(pair, 1)?),
         None => (if indent.is_some() { "," } else { ", " }.into(), ": ".into()),
     };
-    let ensure_ascii = options.get::<Option<bool>>("ensure_ascii")?.or(ensure_ascii).unwrap_or(false);
-    let sort_keys = options.get::<Option<bool>>("sort_keys")?.unwrap_or(false);
-    options.assert_all_used()?;
+    let (ensure_ascii, sort_keys) = (ensure_ascii.is_true(), sort_keys.is_true());
     let mut writer = Writer { state, indent, comma, colon, ensure_ascii, sort_keys, out: String::new(), paid_for: 0 };
     writer.value(value, 0)?;
-    Ok(writer.out)
+    Ok(writer.out.into())
 }
 
 /// One level of indentation, given as text or as a number of spaces.
@@ -31,7 +29,7 @@ pub(super) fn margin(indent: &Value) -> Result<String, Error> {
     match (indent.as_str(), indent.as_usize()) {
         (Some(text), _) if text.len() <= MAX_INDENT => Ok(text.into()),
         (_, Some(width @ ..=MAX_INDENT)) => Ok(" ".repeat(width)),
-        _ => Err(Error::new(ErrorKind::InvalidOperation, format!("an indent must be 0 to {MAX_INDENT} characters"))),
+        _ => Err(invalid(format!("an indent must be 0 to {MAX_INDENT} characters"))),
     }
 }
 
@@ -51,13 +49,16 @@ impl Writer<'_, '_, '_> {
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         // Lists that share their members can be exponentially larger as text, so pay while writing.
         let unpaid = self.out.len() - std::mem::replace(&mut self.paid_for, self.out.len());
-        self.state.consume_fuel(1 + unpaid as u64 / 64)?;
+        limits::pay(self.state, unpaid)?;
         match value.kind() {
             ValueKind::None => self.out.push_str("null"),
             ValueKind::Bool => self.out.push_str(if value.is_true() { "true" } else { "false" }),
             ValueKind::Number if value.is_integer() => self.out.push_str(&value.to_string()),
-            ValueKind::Number => self.out.push_str(&python_float(value.clone().try_into()?)),
-            ValueKind::String => self.string(value.as_str().unwrap_or_default()),
+            ValueKind::Number => {
+                let number = text::float(value.clone().try_into()?);
+                self.out.push_str(&number.replace("inf", "Infinity").replace("nan", "NaN"));
+            }
+            ValueKind::String => self.string(value.as_str().unwrap_or_default())?,
             ValueKind::Seq | ValueKind::Iterable | ValueKind::Map => self.collection(value, depth)?,
             kind => return Err(invalid(format!("a value that is {kind} has no JSON form"))),
         }
@@ -65,9 +66,7 @@ impl Writer<'_, '_, '_> {
     }
 
     fn collection(&mut self, collection: &Value, depth: usize) -> Result<(), Error> {
-        if depth == MAX_DEPTH {
-            return Err(invalid(format!("the value is nested more than {MAX_DEPTH} deep")));
-        }
+        limits::check_depth(depth)?;
         let is_map = collection.kind() == ValueKind::Map;
         let mut items: Vec<Value> = collection.try_iter()?.collect();
         if is_map && self.sort_keys {
@@ -108,7 +107,8 @@ impl Writer<'_, '_, '_> {
         }
     }
 
-    fn string(&mut self, text: &str) {
+    fn string(&mut self, text: &str) -> Result<(), Error> {
+        limits::pay(self.state, text.len() * limits::ESCAPE_BYTES)?;
         for c in serde_json::Value::from(text).to_string().chars() {
             if self.ensure_ascii && c > '~' {
                 self.out.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
@@ -116,21 +116,6 @@ impl Writer<'_, '_, '_> {
                 self.out.push(c);
             }
         }
+        Ok(())
     }
-}
-
-fn python_float(number: f64) -> String {
-    if number.is_infinite() {
-        return if number < 0.0 { "-Infinity" } else { "Infinity" }.into();
-    }
-    // Rust turns to an exponent at the same sizes as Python, which also gives it a sign and two digits.
-    let text = format!("{number:?}");
-    match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
-        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
-        _ => text,
-    }
-}
-
-fn invalid(reason: String) -> Error {
-    Error::new(ErrorKind::InvalidOperation, format!("in tojson, {reason}"))
 }
