@@ -54,7 +54,7 @@ def built_in_templates(library: ctypes.CDLL) -> dict[str, Any]:
         ],
         "prompts": {
             name.decode(): [llama_cpp_prompt(library, name, *conversation) for conversation in CONVERSATIONS]
-            for name in names[:count]
+            for name in filter(None, names[:count])
         },
     }
 
