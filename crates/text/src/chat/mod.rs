@@ -5,10 +5,8 @@ mod adapt;
 mod builtin;
 mod guard;
 mod jinja;
-mod json;
 mod message;
 mod prompt;
-mod rewrite;
 mod source;
 
 use std::sync::{Arc, OnceLock};
