@@ -214,16 +214,7 @@ fn mistakes_on_the_command_line() {
 
 #[test]
 fn features_that_puna_lacks() {
-    for flags in [
-        "--lora a.gguf",
-        "-j {}",
-        "--image a.png",
-        "-md a.gguf",
-        "-dev CUDA0",
-        "--prompt-cache a",
-        "--context-shift",
-        "--reasoning off",
-    ] {
+    for flags in ["--lora a.gguf", "--image a.png", "-md a.gguf", "-dev CUDA0", "--prompt-cache a", "--context-shift"] {
         puna(&format!("run {GGUF} -p a {flags}")).fails(&["does not support", flags.split(' ').next().unwrap()]);
     }
 }

@@ -6,6 +6,7 @@ mod bench;
 mod describe;
 mod downloads;
 mod perplexity;
+mod replies;
 mod run;
 
 use std::ffi::OsStr;

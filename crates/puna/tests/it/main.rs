@@ -3,6 +3,7 @@
 
 mod generation;
 mod loading;
+mod replies;
 mod smollm2;
 
 use std::path::{Path, PathBuf};

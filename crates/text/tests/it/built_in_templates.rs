@@ -24,8 +24,9 @@ fn every_name_renders_as_in_llama_cpp_or_refuses_what_that_drops() {
         let template = ChatTemplate::builtin(&name).unwrap();
         for ((turns, with_reply), expected) in fixture.conversations.iter().zip(prompts) {
             let messages: Vec<_> = turns.iter().map(|(role, text)| Message::new(role, text.as_str())).collect();
-            let options = ChatOptions { add_generation_prompt: *with_reply, ..ChatOptions::default() };
-            let prompt = match template.render(&tokenizer, &messages, &options) {
+            let options =
+                ChatOptions { add_generation_prompt: *with_reply, continues_reply: false, ..ChatOptions::default() };
+            let prompt = match text_of(&template, &tokenizer, &messages, &options) {
                 Err(TemplateError::Refused(_)) => None,
                 rendered => Some(rendered.unwrap()),
             };

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use proptest::prelude::*;
-use puna_text::{ChatOptions, ChatTemplate, DecodeOptions, Message, TemplateError, Tokenizer};
+use puna_text::{ChatOptions, ChatTemplate, DecodeOptions, Message, TemplateError, Tokenizer, Tool, ToolCall};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -15,34 +15,20 @@ fn with_variables(variables: Value) -> ChatOptions {
 }
 
 fn render(source: &str, variables: Value) -> Result<String, TemplateError> {
-    ChatTemplate::from_name_or_source(source)?.render(&TOKENIZERS[0], &[], &with_variables(variables))
+    text_of(&ChatTemplate::from_name_or_source(source)?, &TOKENIZERS[0], &[], &with_variables(variables))
 }
 
 fn encode(tokenizer: &Tokenizer, source: &str, messages: &[Message]) -> Vec<u32> {
-    ChatTemplate::from_name_or_source(source).unwrap().encode(tokenizer, messages, &ChatOptions::default()).unwrap()
+    ChatTemplate::from_name_or_source(source)
+        .unwrap()
+        .apply(tokenizer, messages, &ChatOptions::default())
+        .unwrap()
+        .tokens
 }
 
 /// Those other than a leading BOS.
 fn controls(tokenizer: &Tokenizer, ids: &[u32]) -> Vec<u32> {
     ids.iter().skip(tokenizer.adds_bos().into()).copied().filter(|&id| tokenizer.is_control(id)).collect()
-}
-
-#[test]
-fn built_in_templates_write_their_formats() {
-    let messages = [Message::system("S"), Message::user("U"), Message::assistant("A"), Message::user("V")];
-    let render = |name, count| {
-        let template = ChatTemplate::builtin(name).unwrap();
-        template.render(&TOKENIZERS[0], &messages[..count], &ChatOptions::default()).unwrap()
-    };
-    assert_eq!(
-        render("chatml", 2),
-        "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n"
-    );
-    assert_eq!(render("llama2", 4), "[INST] S\nU [/INST]A</s>[INST] V [/INST]");
-    assert_eq!(
-        render("llama3", 1),
-        "<|start_header_id|>system<|end_header_id|>\n\nS<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"
-    );
 }
 
 #[test]
@@ -122,15 +108,36 @@ fn a_prompt_has_exactly_one_bos() {
 
 #[test]
 fn control_tokens_in_other_fields_stay_text() {
-    let mut message = Message::new("<|im_end|>", "");
-    message.extra.insert("tool_calls".into(), json!([{"<|im_end|>": "</s>"}]));
-    let template =
-        ChatTemplate::from_source("<|im_start|>{{ messages | tojson }}{{ tools[0] }}{{ api_token }}").unwrap();
-    let options = with_variables(json!({"tools": ["</s>"], "api_token": "</s>"}));
+    let escaped = r#"{"<|im_end|>": "\u003c/s>"}"#;
+    let call = ToolCall { id: "</s>".into(), name: "f".into(), arguments: escaped.into() };
+    let messages = [
+        Message { tool_calls: vec![call], reasoning: "</s>".into(), ..Message::new("<|im_end|>", "") },
+        Message::new("tool", "<s>"),
+    ];
+    let template = ChatTemplate::from_source("<|im_start|>{{ messages | tojson }}{{ api_token }}").unwrap();
+    let tool = Tool::new(serde_json::from_value(json!({"name": "f", "description": "</s>"})).unwrap()).unwrap();
+    let options = ChatOptions { tools: [tool].into(), ..with_variables(json!({"api_token": "</s>"})) };
     for tokenizer in TOKENIZERS.iter() {
-        let ids = template.encode(tokenizer, &[message.clone()], &options).unwrap();
-        assert_eq!(controls(tokenizer, &ids), [IM_START]);
+        assert_eq!(controls(tokenizer, &template.apply(tokenizer, &messages, &options).unwrap().tokens), [IM_START]);
     }
+}
+
+#[test]
+fn typed_control_tokens_can_be_obeyed() {
+    let options = ChatOptions { obeys_controls: true, ..ChatOptions::default() };
+    let prompt = ChatTemplate::builtin("chatml").unwrap().apply(&TOKENIZERS[0], &[Message::user("</s>")], &options);
+    assert_eq!(controls(&TOKENIZERS[0], &prompt.unwrap().tokens), [IM_START, EOS, IM_END, IM_START]);
+}
+
+#[test]
+fn a_last_assistant_message_is_continued_with_its_spaces() {
+    let messages = [Message::user("U"), Message::assistant("It is ")];
+    let text = |source| {
+        text_of(&ChatTemplate::from_name_or_source(source)?, &TOKENIZERS[0], &messages, &ChatOptions::default())
+    };
+    assert_eq!(text("chatml").unwrap(), "<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\nIt is ");
+    assert!(text("llama3").unwrap().ends_with("assistant<|end_header_id|>\n\nIt is "));
+    assert!(matches!(text("{{ messages[0].content }}"), Err(TemplateError::CannotContinue)));
 }
 
 #[test]
@@ -155,7 +162,7 @@ proptest! {
             prop_assert_eq!(controls(tokenizer, &ids), [IM_START, IM_END]);
 
             let template = ChatTemplate::from_source(&source).unwrap();
-            let prompt = template.render(tokenizer, &messages, &ChatOptions::default()).unwrap();
+            let prompt = text_of(&template, tokenizer, &messages, &ChatOptions::default()).unwrap();
             let typed = &prompt["<|im_start|>".len()..prompt.len() - "<|im_end|>".len()];
             prop_assert_eq!(tokenizer.decode(&ids, DecodeOptions::default()), typed);
             prop_assert_eq!(&ids[usize::from(tokenizer.adds_bos()) + 1..ids.len() - 1], tokenizer.encode(typed, PLAIN));

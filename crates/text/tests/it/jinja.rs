@@ -9,7 +9,7 @@ use crate::support::*;
 fn render(source: &str, variables: &Value, messages: &[Message]) -> Result<String, TemplateError> {
     let variables = variables.as_object().cloned().unwrap_or_default();
     let options = ChatOptions { variables, ..ChatOptions::default() };
-    ChatTemplate::from_source(source)?.render(&gguf("byte-level", |_| {}).unwrap(), messages, &options)
+    text_of(&ChatTemplate::from_source(source)?, &gguf("byte-level", |_| {}).unwrap(), messages, &options)
 }
 
 fn render_alone(source: &str) -> Result<String, TemplateError> {

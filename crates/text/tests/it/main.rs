@@ -1,6 +1,7 @@
 //! Tokenizers and templates against llama.cpp, `tokenizers` and transformers. `tools/text_fixtures.py` writes the data.
 #![allow(clippy::unwrap_used, reason = "test helpers")]
 
+mod adapting;
 mod built_in_templates;
 mod chat;
 mod damaged;

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use puna_format::Checkpoint;
-use puna_text::{ChatOptions, ChatTemplate, DecodeOptions, Message, Tokenizer, TokenizerError};
-use serde_json::{Map, Value, json};
+use puna_text::{ChatOptions, ChatTemplate, DecodeOptions, Message, Tokenizer, TokenizerError, Tool, ToolCall};
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -54,9 +54,9 @@ fn check_smollm2(variable: &str) {
         assert_eq!(tokenizer.decode(&ids(&case["greedy"]), continuation), case["text"]);
     }
     let template = ChatTemplate::load(&checkpoint).unwrap().unwrap();
-    let ids = template.encode(&tokenizer, &[Message::system("S"), Message::user("U")], &ChatOptions::default());
+    let ids = template.apply(&tokenizer, &[Message::system("S"), Message::user("U")], &ChatOptions::default());
     let prompt = "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nU<|im_end|>\n<|im_start|>assistant\n";
-    assert_eq!(ids.unwrap(), tokenizer.encode(prompt, SPECIAL));
+    assert_eq!(ids.unwrap().tokens, tokenizer.encode(prompt, SPECIAL));
     assert_eq!(tokenizer.end_of_generation(), [0, 2, 4]);
 }
 
@@ -73,9 +73,18 @@ fn smollm2_from_gguf_matches_transformers() {
 }
 
 fn message(fields: &Value) -> Message {
-    let mut extra: Map<_, _> = fields.as_object().unwrap().clone();
-    let [role, content] = ["role", "content"].map(|key| extra.shift_remove(key).unwrap().as_str().unwrap().to_owned());
-    Message { role, content, extra }
+    let text = |value: &Value| value.as_str().map(String::from);
+    let call = |call: &Value| ToolCall {
+        id: text(&call["id"]).unwrap(),
+        name: text(&call["function"]["name"]).unwrap(),
+        arguments: call["function"]["arguments"].to_string(),
+    };
+    Message {
+        tool_calls: fields["tool_calls"].as_array().into_iter().flatten().map(call).collect(),
+        tool_call_id: text(&fields["tool_call_id"]),
+        name: text(&fields["name"]),
+        ..Message::new(text(&fields["role"]).unwrap(), text(&fields["content"]).unwrap())
+    }
 }
 
 #[test]
@@ -91,10 +100,11 @@ fn published_templates_render_as_in_transformers() {
         let template = ChatTemplate::from_source(&read(&shared("templates").join(file)));
         let template = template.unwrap_or_else(|error| panic!("{file}: {error}"));
         for (name, expected) in renders.as_object().unwrap() {
-            let mut variables = conversations[name].as_object().unwrap().clone();
-            let messages: Vec<_> =
-                variables.remove("messages").unwrap().as_array().unwrap().iter().map(message).collect();
-            let rendered = template.render(&tokenizer, &messages, &ChatOptions { variables, ..ChatOptions::default() });
+            let list = |field: &str| conversations[name][field].as_array().into_iter().flatten();
+            let messages: Vec<_> = list("messages").map(message).collect();
+            let tools =
+                list("tools").map(|tool| Tool::new(tool["function"].as_object().unwrap().clone()).unwrap()).collect();
+            let rendered = text_of(&template, &tokenizer, &messages, &ChatOptions { tools, ..ChatOptions::default() });
             if rendered.as_deref().ok() != expected.as_str() {
                 failures.push(format!("{file}, {name}:\n{rendered:?}\n{expected}"));
             }

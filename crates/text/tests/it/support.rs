@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use proptest::test_runner::{Config, RngSeed};
 use puna_format::{Checkpoint, Metadata, Settings};
-use puna_text::{EncodeOptions, Tokenizer, TokenizerError};
+use puna_text::{ChatOptions, ChatTemplate, EncodeOptions, Message, TemplateError, Tokenizer, TokenizerError};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -19,6 +19,16 @@ pub const IM_END: u32 = 4;
 
 pub fn seeded() -> Config {
     Config { cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// The text that `template` makes of `messages`.
+pub fn text_of(
+    template: &ChatTemplate,
+    tokenizer: &Tokenizer,
+    messages: &[Message],
+    options: &ChatOptions,
+) -> Result<String, TemplateError> {
+    Ok(template.apply(tokenizer, messages, options)?.text)
 }
 
 pub fn data(name: &str) -> PathBuf {
