@@ -8,7 +8,7 @@ pub struct DecodeOptions {
     /// Write control tokens out instead of dropping them.
     pub show_control: bool,
     /// The ids continue earlier text, as a completion does its prompt, so a leading space is real. Otherwise the space
-    /// that SentencePiece puts before a text is removed.
+    /// that SentencePiece or WordPiece puts before a text is removed.
     pub continuation: bool,
 }
 

@@ -1,5 +1,7 @@
 //! Added tokens, which are cut out of a text whole before the model sees it.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::ops::Range;
 
 #[derive(Debug, Clone, Default)]
@@ -52,45 +54,99 @@ pub(super) enum Fragment {
     Text(Range<usize>),
 }
 
+/// Which of two tokens wins where their spellings overlap.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Precedence {
+    /// The one that starts first, and then the longer, as in `tokenizers`.
+    Leftmost,
+    /// The longer, and then the one that starts first, as in llama.cpp.
+    Longest,
+}
+
 pub(super) struct AddedTokens {
     /// Sorted by text, so the tokens that share a prefix lie together, shortest first.
     tokens: Vec<AddedToken>,
     is_first_byte: [bool; 256],
+    precedence: Precedence,
 }
 
 impl AddedTokens {
-    pub fn new(mut tokens: Vec<AddedToken>) -> Self {
+    pub fn new(mut tokens: Vec<AddedToken>, precedence: Precedence) -> Self {
         tokens.retain(|token| !token.text.is_empty());
         tokens.sort_by(|a, b| a.text.cmp(&b.text));
         tokens.dedup_by(|a, b| a.text == b.text);
         let mut is_first_byte = [false; 256];
         tokens.iter().for_each(|token| is_first_byte[usize::from(token.text.as_bytes()[0])] = true);
-        Self { tokens, is_first_byte }
+        Self { tokens, is_first_byte, precedence }
     }
 
-    /// Cuts `text` at each leftmost, longest added token.
+    pub fn has_controls(&self) -> bool {
+        self.tokens.iter().any(|token| token.is_control)
+    }
+
+    /// Cuts `text` at its added tokens.
     pub fn split(&self, text: &str, controls: Controls, mut emit: impl FnMut(Fragment)) {
-        let (mut done, mut from) = (0, 0);
-        while let Some(skipped) = text.as_bytes()[from..].iter().position(|&byte| self.is_first_byte[usize::from(byte)])
-        {
-            let start = from + skipped;
-            let Some(token) = self.longest_at(text, start, controls) else {
-                from = start + 1;
-                continue;
-            };
-            let before = &text[done..start];
-            let before = if token.strips_left { before.trim_end() } else { before };
-            if !before.is_empty() {
-                emit(Fragment::Text(done..done + before.len()));
+        let found = match self.precedence {
+            _ if self.tokens.is_empty() => Vec::new(),
+            Precedence::Leftmost => self.leftmost_first(text, controls),
+            Precedence::Longest => self.longest_first(text, controls),
+        };
+        let mut done = 0;
+        for (range, id) in found {
+            if done < range.start {
+                emit(Fragment::Text(done..range.start));
             }
-            emit(Fragment::Token(token.id));
-            let after = &text[start + token.text.len()..];
-            done = text.len() - if token.strips_right { after.trim_start() } else { after }.len();
-            from = done;
+            emit(Fragment::Token(id));
+            done = range.end;
         }
         if done < text.len() {
             emit(Fragment::Text(done..text.len()));
         }
+    }
+
+    /// Each token's id after the stretch that it takes, swallowed whitespace included, from left to right.
+    fn leftmost_first(&self, text: &str, controls: Controls) -> Vec<(Range<usize>, u32)> {
+        let (mut found, mut done) = (Vec::new(), 0);
+        for start in self.possible_starts(text) {
+            let Some(token) = (start >= done).then(|| self.longest_at(text, start, controls)).flatten() else {
+                continue;
+            };
+            let (before, after) = (&text[done..start], &text[start + token.text.len()..]);
+            let start = done + if token.strips_left { before.trim_end() } else { before }.len();
+            done = text.len() - if token.strips_right { after.trim_start() } else { after }.len();
+            found.push((start..done, token.id));
+        }
+        found
+    }
+
+    /// Like [`leftmost_first`](Self::leftmost_first), but a token swallows only ASCII whitespace.
+    fn longest_first(&self, text: &str, controls: Controls) -> Vec<(Range<usize>, u32)> {
+        let claim = |start, end| {
+            let token = self.longest_at(&text[..end], start, controls)?;
+            Some((token.text.len(), Reverse(start), token.id, token.strips_left, token.strips_right))
+        };
+        let mut claims: BinaryHeap<_> =
+            self.possible_starts(text).filter_map(|start| claim(start, text.len())).collect();
+        let (mut found, mut is_taken) = (Vec::new(), vec![false; text.len()]);
+        while let Some((length, Reverse(start), id, strips_left, strips_right)) = claims.pop() {
+            let end = start + length;
+            if let Some(taken) = (start..end).find(|&at| is_taken[at]) {
+                // A shorter token may still fit.
+                claims.extend(claim(start, taken));
+                continue;
+            }
+            let is_free_space = |&at: &usize| !is_taken[at] && matches!(text.as_bytes()[at], b' ' | b'\t'..=b'\r');
+            let before = if strips_left { (0..start).rev().take_while(is_free_space).count() } else { 0 };
+            let after = if strips_right { (end..text.len()).take_while(is_free_space).count() } else { 0 };
+            is_taken[start - before..end + after].fill(true);
+            found.push((start - before..end + after, id));
+        }
+        found.sort_unstable_by_key(|(range, _)| range.start);
+        found
+    }
+
+    fn possible_starts(&self, text: &str) -> impl Iterator<Item = usize> {
+        text.bytes().enumerate().filter(|&(_, byte)| self.is_first_byte[usize::from(byte)]).map(|(at, _)| at)
     }
 
     /// Whether `text` starts with a control token, or is the start of one once trimmed.

@@ -8,10 +8,12 @@ mod huggingface;
 mod model;
 mod names;
 mod normalize;
-mod presets;
+mod pair;
+mod pattern;
+mod pretokenize;
 mod spelling;
-mod split;
 mod vocabulary;
+mod word_patterns;
 
 use std::fmt;
 
@@ -22,7 +24,8 @@ pub(crate) use added::Controls;
 use added::{AddedTokens, Fragment};
 use model::{Encoder, Model};
 use normalize::Normalizer;
-use split::PreTokenizer;
+use pair::PairLayout;
+use pretokenize::PreTokenizer;
 use vocabulary::{Kind, Vocabulary};
 
 /// The names under which transformers knows tokens, and gives them to chat templates.
@@ -55,9 +58,11 @@ pub struct Tokenizer {
 struct Specials {
     bos: Option<u32>,
     eos: Option<u32>,
+    sep: Option<u32>,
     /// What `add_special` puts before a text.
     prefix: Vec<u32>,
     suffix: Vec<u32>,
+    pair: PairLayout,
     end_of_generation: Vec<u32>,
     /// Further variables for chat templates, such as `pad_token`.
     named: Vec<(&'static str, u32)>,
@@ -83,6 +88,12 @@ impl Tokenizer {
         if options.add_special { [&self.specials.prefix[..], &ids, &self.specials.suffix].concat() } else { ids }
     }
 
+    /// The token ids of two texts as one sequence, such as a reranker's query and document, and each token's type id.
+    pub fn encode_pair(&self, first: &str, second: &str, options: EncodeOptions) -> (Vec<u32>, Vec<u32>) {
+        let bare = |text| self.encode(text, EncodeOptions { add_special: false, ..options });
+        self.specials.pair.join(&bare(first), &bare(second), options.add_special)
+    }
+
     pub(crate) fn encode_with(&self, text: &str, controls: Controls) -> Vec<u32> {
         let mut encoder = Encoder::new(&self.model, &self.vocabulary);
         self.added.split(text, controls, |fragment| match fragment {
@@ -94,9 +105,7 @@ impl Tokenizer {
                     Fragment::Token(id) => encoder.push_token(id),
                     Fragment::Text(inner) => {
                         let is_first = range.start == 0 && inner.start == 0;
-                        let text = self.pre_tokenizer.prepare(&normalized[inner], is_first);
-                        let mut seen = model::SeenWords::default();
-                        self.pre_tokenizer.split(&text, &mut |word| encoder.push_word(word, &mut seen));
+                        self.pre_tokenizer.split(&normalized[inner], is_first, &mut |word| encoder.push_word(word));
                     }
                 });
             }
@@ -134,6 +143,11 @@ impl Tokenizer {
         self.specials.eos
     }
 
+    /// The token that an encoder puts after a text, and between two.
+    pub fn sep(&self) -> Option<u32> {
+        self.specials.sep
+    }
+
     /// Whether [`EncodeOptions::add_special`] begins a text with BOS.
     pub fn adds_bos(&self) -> bool {
         self.specials.bos.is_some_and(|bos| self.specials.prefix.first() == Some(&bos))
@@ -155,7 +169,9 @@ impl Tokenizer {
     }
 
     pub(crate) fn adds_leading_space(&self) -> bool {
-        self.normalizer.adds_leading_space() || self.pre_tokenizer.adds_leading_space()
+        matches!(self.model, Model::WordPiece(_))
+            || self.normalizer.adds_leading_space()
+            || self.pre_tokenizer.adds_leading_space()
     }
 
     /// `bos_token` and its kin, with their spellings.
@@ -166,12 +182,31 @@ impl Tokenizer {
     }
 
     /// The offsets at which `text` spells a control token or ends in the beginning of one, as it is or once a template
-    /// has changed its case.
+    /// has changed its case or the normalizer has changed it.
     pub(crate) fn control_starts(&self, text: &str) -> Vec<usize> {
         let cases = [text, &text.to_ascii_lowercase(), &text.to_ascii_uppercase()];
         let begins_control = |&at: &usize| cases.iter().any(|text| self.added.begins_control(&text[at..]));
-        text.char_indices().map(|(at, _)| at).filter(begins_control).collect()
+        let mut starts: Vec<_> = character_starts(text).filter(begins_control).collect();
+        if self.added_normalized.has_controls() {
+            starts.extend(cases.iter().flat_map(|text| self.normalized_control_starts(text)));
+            starts.sort_unstable();
+            starts.dedup();
+        }
+        starts
     }
+
+    /// For each control token that normalizing makes of `text`, the first character that goes into it.
+    fn normalized_control_starts(&self, text: &str) -> Vec<usize> {
+        let sources: Vec<_> = character_starts(text).collect();
+        let (normalized, moved) = self.normalizer.apply(text, sources.iter().copied());
+        let starts =
+            character_starts(&normalized).filter(|&at| self.added_normalized.begins_control(&normalized[at..]));
+        starts.filter_map(|start| sources.get(moved.partition_point(|&at| at < start)).copied()).collect()
+    }
+}
+
+fn character_starts(text: &str) -> impl Iterator<Item = usize> {
+    text.char_indices().map(|(at, _)| at)
 }
 
 impl fmt::Debug for Tokenizer {

@@ -2,6 +2,11 @@
 
 /// SentencePiece's sign for a space.
 pub(super) const SPACE_SIGN: &str = "\u{2581}";
+pub(super) const SPACE_CHAR: char = '\u{2581}';
+/// WordPiece's sign for a piece that does not begin a word.
+pub(super) const CONTINUATION: &str = "##";
+/// WordPiece's clean-up writes no space before a token that begins with one of these.
+const CLINGING: [&str; 9] = [".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Spelling {
@@ -9,6 +14,8 @@ pub(super) enum Spelling {
     ByteLevel,
     /// Text as it is, with [`SPACE_SIGN`] for a space and `<0x0A>` for a lone byte.
     SentencePiece,
+    /// A space before each token, except those marked with [`CONTINUATION`].
+    WordPiece { cleans_up: bool },
 }
 
 /// Visible Latin-1 characters stand for themselves; the other bytes take the code points from 256 on, in order.
@@ -32,6 +39,10 @@ const CHAR_BYTES: [Option<u8>; 324] = {
     bytes
 };
 
+pub(super) fn spell_bytes(text: &str) -> String {
+    text.bytes().map(|byte| BYTE_CHARS[usize::from(byte)]).collect()
+}
+
 /// Appends the bytes that a byte-level token spells, or its own bytes if it is outside that alphabet.
 pub(super) fn push_byte_level(token: &str, out: &mut Vec<u8>) {
     let start = out.len();
@@ -46,9 +57,16 @@ pub(super) fn push_byte_level(token: &str, out: &mut Vec<u8>) {
 
 pub(super) fn push_sentencepiece(token: &str, out: &mut Vec<u8>) {
     for c in token.chars() {
-        let c = if SPACE_SIGN.starts_with(c) { ' ' } else { c };
+        let c = if c == SPACE_CHAR { ' ' } else { c };
         out.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes());
     }
+}
+
+pub(super) fn push_wordpiece(token: &str, cleans_up: bool, out: &mut Vec<u8>) {
+    let continuation = token.strip_prefix(CONTINUATION);
+    let clings = cleans_up && CLINGING.iter().any(|start| token.starts_with(start));
+    out.extend((continuation.is_none() && !clings).then_some(b' '));
+    out.extend_from_slice(continuation.unwrap_or(token).as_bytes());
 }
 
 /// The byte of a token such as `<0x0A>`.

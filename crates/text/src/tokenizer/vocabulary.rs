@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-use super::spelling::{Spelling, lone_byte, push_byte_level, push_sentencepiece};
+use super::spelling::{Spelling, lone_byte, push_byte_level, push_sentencepiece, push_wordpiece};
 use crate::TokenizerError;
 
 pub(super) const MAX_TOKENS: usize = 1 << 24;
@@ -50,6 +50,7 @@ impl Vocabulary {
                 (Kind::Control, _) | (Kind::UserDefined, Spelling::ByteLevel) => pieces.extend(text.as_bytes()),
                 (_, Spelling::ByteLevel) => push_byte_level(text, &mut pieces),
                 (_, Spelling::SentencePiece) => push_sentencepiece(text, &mut pieces),
+                (_, Spelling::WordPiece { cleans_up }) => push_wordpiece(text, cleans_up, &mut pieces),
             }
             piece_bounds.push(pieces.len());
             let text_of = |id: &u32| tokens[*id as usize].0;

@@ -3,22 +3,25 @@
 mod pipeline;
 mod roles;
 mod schema;
+mod surround;
 
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::added::{AddedToken, AddedTokens};
-use super::model::{Alphabet, Bpe, Fallback, Model};
+use super::added::{AddedToken, AddedTokens, Precedence};
+use super::model::{Alphabet, Bpe, Fallback, Model, Unigram, WholeWords, WordPiece};
 use super::normalize::Normalizer;
+use super::pretokenize::{Cuts, Stage};
 use super::spelling::{Spelling, lone_byte};
-use super::split::lossless_word_splitter;
 use super::vocabulary::{Kind, Vocabulary};
 use super::{Tokenizer, names};
 use crate::TokenizerError::{self, Invalid, NoTokenizerFile};
 use roles::Roles;
-use schema::{AddedEntry, ModelEntry, TokenizerFile};
+use schema::{AddedEntry, Algorithm, Entry, ModelEntry, TokenizerFile};
+use surround::Surround;
 
+const USUAL_MAX_WORD_CHARACTERS: usize = 100;
 /// Ids may skip this many numbers in all. The bound keeps a wild id from causing a huge allocation.
 const MAX_UNUSED_IDS: usize = 1 << 16;
 
@@ -29,35 +32,47 @@ pub(super) fn load(folder: &Path, config: &Value) -> Result<Tokenizer, Tokenizer
     }
     let json = puna_format::read_text(&path)?;
     let file: TokenizerFile = schema::parse(&json)?;
-    file.model.check_supported()?;
+    let algorithm = file.model.algorithm()?;
     let normalizer = pipeline::normalizer(&file.normalizer)?;
-    let (mut pre_tokenizer, spelling) = pipeline::pre_tokenizer(&file.pre_tokenizer)?;
-    pipeline::check_decoder(&file.decoder)?;
+    let (mut pre_tokenizer, is_byte_level) = pipeline::pre_tokenizer(&file.pre_tokenizer, algorithm == Algorithm::Bpe)?;
+    let spelling = match algorithm {
+        _ if is_byte_level => Spelling::ByteLevel,
+        Algorithm::WordPiece => Spelling::WordPiece { cleans_up: file.decoder["cleanup"] == true },
+        Algorithm::Bpe | Algorithm::Unigram => Spelling::SentencePiece,
+    };
+    pipeline::check_decoder(&file.decoder, spelling)?;
 
     let roles = Roles::read(folder, config)?;
-    let entries = file.model.vocabulary()?;
+    let entries = file.model.vocabulary(algorithm)?;
     let added = roles.complete_added_tokens(file.added_tokens, &entries)?;
     let mut tokens = tokens_by_id(&entries, &added, file.model.byte_fallback)?;
-    let mut specials = roles.specials(&tokens, pipeline::surrounding_tokens(&file.post_processor)?)?;
+    let mut specials = roles.specials(&tokens, Surround::read(&file.post_processor, tokens.len())?);
     specials.end_of_generation =
         names::assign_roles(&mut tokens, specials.end_of_generation, |kind| kind != Kind::Normal);
     let vocabulary = Vocabulary::new(&tokens, spelling)?;
 
-    if spelling == Spelling::SentencePiece && !file.model.ignore_merges {
-        pre_tokenizer.splitters.extend(lossless_word_splitter(&vocabulary)?);
-    }
-    let model = Model::Bpe(bpe(&file.model, &vocabulary, spelling)?);
+    let model = match algorithm {
+        Algorithm::Bpe => {
+            if !is_byte_level && !file.model.ignore_merges {
+                pre_tokenizer.0.extend(Cuts::lossless(&vocabulary).map(Stage::Cut));
+            }
+            let takes_bytes = is_byte_level && !pre_tokenizer.0.iter().any(|stage| matches!(stage, Stage::SpellBytes));
+            Model::Bpe(bpe(&file.model, &vocabulary, takes_bytes)?)
+        }
+        Algorithm::WordPiece => Model::WordPiece(wordpiece(&file.model, &entries, &vocabulary)?),
+        Algorithm::Unigram => Model::Unigram(unigram(&file.model, &entries, &vocabulary)?),
+    };
     let (added, added_normalized) = matchers(added, &vocabulary, &normalizer);
     Ok(Tokenizer { vocabulary, added, normalizer, added_normalized, pre_tokenizer, model, specials })
 }
 
 fn tokens_by_id<'a>(
-    entries: &'a schema::Entries,
+    entries: &'a [Entry],
     added: &'a [AddedEntry],
     byte_fallback: bool,
 ) -> Result<Vec<(&'a str, Kind)>, TokenizerError> {
-    let normal = entries.iter().map(|(text, &id)| {
-        (id, &*text.0, if byte_fallback && lone_byte(&text.0).is_some() { Kind::Byte } else { Kind::Normal })
+    let normal = entries.iter().map(|Entry { text, id, .. }| {
+        (*id, &**text, if byte_fallback && lone_byte(text).is_some() { Kind::Byte } else { Kind::Normal })
     });
     let limit = entries.len() + added.len() + MAX_UNUSED_IDS;
     let mut tokens = Vec::with_capacity(entries.len() + added.len());
@@ -75,18 +90,43 @@ fn tokens_by_id<'a>(
     Ok(tokens)
 }
 
-fn bpe(model: &ModelEntry, vocabulary: &Vocabulary, spelling: Spelling) -> Result<Bpe, TokenizerError> {
-    let alphabet = match spelling {
-        Spelling::ByteLevel => Alphabet::bytes(vocabulary, true),
-        Spelling::SentencePiece => {
-            let find = |text| vocabulary.id(text).ok_or_else(|| Invalid(format!("its unk_token {text:?} has no id")));
-            let unknown = model.unk_token.as_deref().map(find).transpose()?;
-            Alphabet::Characters(Fallback::new(vocabulary, model.byte_fallback, unknown, model.fuse_unk))
-        }
+fn unknown_token(model: &ModelEntry, vocabulary: &Vocabulary) -> Result<Option<u32>, TokenizerError> {
+    let find = |text| vocabulary.id(text).ok_or_else(|| Invalid(format!("its unk_token {text:?} has no id")));
+    model.unk_token.as_deref().map(find).transpose()
+}
+
+/// The tokens that a model may build out of text.
+fn pieces<'a>(entries: &'a [Entry], vocabulary: &Vocabulary) -> impl Iterator<Item = (&'a str, u32)> {
+    entries.iter().filter(|entry| vocabulary.kind(entry.id) != Kind::Control).map(|entry| (&*entry.text, entry.id))
+}
+
+fn wordpiece(model: &ModelEntry, entries: &[Entry], vocabulary: &Vocabulary) -> Result<WordPiece, TokenizerError> {
+    let unknown = unknown_token(model, vocabulary)?.ok_or_else(|| Invalid("its WordPiece has no unk_token".into()))?;
+    let max_characters = model.max_input_chars_per_word.unwrap_or(USUAL_MAX_WORD_CHARACTERS);
+    Ok(WordPiece::marking_continuations(pieces(entries, vocabulary), unknown, max_characters))
+}
+
+fn unigram(model: &ModelEntry, entries: &[Entry], vocabulary: &Vocabulary) -> Result<Unigram, TokenizerError> {
+    if let Some(id) = model.unk_id.filter(|&id| id as usize >= entries.len()) {
+        return Err(Invalid(format!("its unk_id is {id}, but there are {} tokens", entries.len())));
+    }
+    let scores: Vec<_> = entries.iter().map(|entry| entry.score).collect();
+    let worst = scores.iter().copied().fold(f64::MAX, f64::min);
+    let fallback = Fallback::new(vocabulary, model.byte_fallback, model.unk_id, true);
+    Ok(Unigram::new(pieces(entries, vocabulary), scores, worst, fallback))
+}
+
+fn bpe(model: &ModelEntry, vocabulary: &Vocabulary, takes_bytes: bool) -> Result<Bpe, TokenizerError> {
+    let alphabet = if takes_bytes {
+        Alphabet::bytes(vocabulary, true)
+    } else {
+        let unknown = unknown_token(model, vocabulary)?;
+        Alphabet::Characters(Fallback::new(vocabulary, model.byte_fallback, unknown, model.fuse_unk))
     };
+    let whole_words = if model.ignore_merges { WholeWords::Always } else { WholeWords::Never };
     let merges = model.merges()?;
     let pairs = merges.pairs()?;
-    let mut bpe = Bpe::new(alphabet, model.ignore_merges, pairs.len());
+    let mut bpe = Bpe::new(alphabet, whole_words, pairs.len());
     match bpe.add_merges(vocabulary, pairs.into_iter().enumerate()) {
         Some((left, right)) => Err(Invalid(format!("the merge of {left:?} and {right:?} is outside its vocabulary"))),
         None => Ok(bpe),
@@ -111,6 +151,6 @@ fn matchers(added: Vec<AddedEntry>, vocabulary: &Vocabulary, normalizer: &Normal
         is_deferred: false,
         ..token.clone()
     });
-    let normalized = AddedTokens::new(normalized.collect());
-    (AddedTokens::new(tokens), normalized)
+    let normalized = AddedTokens::new(normalized.collect(), Precedence::Leftmost);
+    (AddedTokens::new(tokens, Precedence::Leftmost), normalized)
 }

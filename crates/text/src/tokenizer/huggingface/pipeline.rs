@@ -1,143 +1,133 @@
-//! The stages of `tokenizer.json` around its model. A step that is not reproduced exactly is refused.
+//! The stages of `tokenizer.json` before its model, and its decoder. A step that is not reproduced exactly is refused.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::schema::{refuse, steps};
 use crate::TokenizerError::{self, Invalid, Unsupported};
-use crate::tokenizer::normalize::{Normalizer, Step};
-use crate::tokenizer::presets::{DIGIT, DIGITS, GPT2};
-use crate::tokenizer::spelling::{SPACE_SIGN, Spelling};
-use crate::tokenizer::split::{LeadingSpace, PreTokenizer, Splitter};
+use crate::tokenizer::normalize::{Charsmap, Form, Normalizer, Step};
+use crate::tokenizer::pattern::compile;
+use crate::tokenizer::pretokenize::{Behavior, Cuts, PreTokenizer, Splitter, Stage};
+use crate::tokenizer::spelling::{CONTINUATION, SPACE_SIGN, Spelling};
+use crate::tokenizer::word_patterns::{BERT_HAN, BERT_WORDS, DIGIT, DIGITS, GPT2, PUNCTUATION};
 
-/// Each splitter is a level of recursion, and real tokenizers have at most about ten.
-const MAX_SPLITTERS: usize = 64;
+/// Each pre-tokenizer is a level of recursion, and real tokenizers have at most about ten.
+const MAX_PRE_TOKENIZERS: usize = 64;
+
+const NMT_DROPPED: &str = r"[\x01-\x08\x0B\x0E-\x1F\x7F\x8F\x9F]";
+const NMT_SPACES: &str = r"[\t\n\x0C\r\x{1680}\x{200B}-\x{200F}\x{2028}\x{2029}\x{2581}\x{FEFF}\x{FFFD}]";
 
 pub(super) fn normalizer(stage: &Value) -> Result<Normalizer, TokenizerError> {
-    let read = |step: &Value| match step["type"].as_str()? {
-        "NFC" => Some(Step::Nfc),
-        "Prepend" => Some(Step::Prepend(step["prepend"].as_str()?.into())),
-        "Replace" => {
-            Some(Step::Replace(step["pattern"]["String"].as_str()?.parse().ok()?, step["content"].as_str()?.into()))
+    let mut built = Vec::new();
+    for step in steps(stage, "normalizers") {
+        let text = |name: &str| step[name].as_str().ok_or_else(|| refuse("normalizer", step));
+        match step["type"].as_str().unwrap_or_default() {
+            "NFC" => built.push(Step::Unicode(Form::Nfc)),
+            "NFD" => built.push(Step::Unicode(Form::Nfd)),
+            "NFKC" => built.push(Step::Unicode(Form::Nfkc)),
+            "NFKD" => built.push(Step::Unicode(Form::Nfkd)),
+            "Lowercase" => built.push(Step::Lowercase),
+            "StripAccents" => built.push(Step::replacing(r"\p{M}", "")?),
+            "Strip" => built.push(Step::Trim { start: step["strip_left"] == true, end: step["strip_right"] == true }),
+            "Nmt" => built.extend([Step::replacing(NMT_DROPPED, "")?, Step::replacing(NMT_SPACES, " ")?]),
+            "Prepend" => built.push(Step::Prepend(text("prepend")?.into())),
+            "Replace" => built.push(match step["pattern"]["String"].as_str().and_then(|from| from.parse().ok()) {
+                Some(from) => Step::ReplaceChar(from, text("content")?.into()),
+                None => Step::replacing(&pattern(step).ok_or_else(|| refuse("normalizer", step))?, text("content")?)?,
+            }),
+            "BertNormalizer" => built.extend(bert_normalizer(step)?),
+            "Precompiled" if step["precompiled_charsmap"].is_null() || step["precompiled_charsmap"] == "" => {}
+            "Precompiled" => {
+                let bytes = STANDARD.decode(text("precompiled_charsmap")?);
+                let bytes = bytes.map_err(|_| Invalid("its precompiled_charsmap is not Base64".into()))?;
+                built.push(Step::MapGraphemes(Charsmap::parse(&bytes)?));
+            }
+            _ => return Err(refuse("normalizer", step)),
         }
-        _ => None,
-    };
-    let steps = steps(stage, "normalizers").into_iter();
-    steps.map(|step| read(step).ok_or_else(|| refuse("normalizer", step))).collect::<Result<_, _>>().map(Normalizer)
+    }
+    Ok(Normalizer(built))
 }
 
-pub(super) fn pre_tokenizer(stage: &Value) -> Result<(PreTokenizer, Spelling), TokenizerError> {
-    let (mut built, mut spelling) = (PreTokenizer::default(), Spelling::SentencePiece);
-    let steps = steps(stage, "pretokenizers");
-    if steps.len() > MAX_SPLITTERS {
-        return Err(Unsupported(format!("more than {MAX_SPLITTERS} pre-tokenizers")));
+fn bert_normalizer(step: &Value) -> Result<Vec<Step>, TokenizerError> {
+    let (mut built, lowercase) = (Vec::new(), step["lowercase"] != false);
+    if step["clean_text"] != false {
+        built.push(Step::replacing(r"[\p{Cc}\p{Cf}\p{Co}\x{FFFD}--\t\n\r]", "")?);
+        built.push(Step::replacing(r"[\s--\x20]", " ")?);
     }
-    for (index, step) in steps.into_iter().enumerate() {
+    if step["handle_chinese_chars"] != false {
+        built.push(Step::Pad(compile(BERT_HAN)?));
+    }
+    if step["strip_accents"].as_bool().unwrap_or(lowercase) {
+        built.extend([Step::Unicode(Form::Nfd), Step::replacing(r"\p{Mn}", "")?]);
+    }
+    built.extend(lowercase.then_some(Step::Lowercase));
+    Ok(built)
+}
+
+/// The pre-tokenizer, and whether the vocabulary is byte-level.
+pub(super) fn pre_tokenizer(stage: &Value, model_takes_bytes: bool) -> Result<(PreTokenizer, bool), TokenizerError> {
+    let (mut built, mut is_byte_level) = (Vec::new(), false);
+    let steps = steps(stage, "pretokenizers");
+    if steps.len() > MAX_PRE_TOKENIZERS {
+        return Err(Unsupported(format!("more than {MAX_PRE_TOKENIZERS} pre-tokenizers")));
+    }
+    for (index, &step) in steps.iter().enumerate() {
         let flag = |name: &str, default| step[name].as_bool().unwrap_or(default);
         let refusal = || refuse("pre-tokenizer", step);
-        let pattern = match step["type"].as_str().unwrap_or_default() {
-            // A step after ByteLevel would see the bytes' spellings instead of the text.
-            _ if spelling == Spelling::ByteLevel => return Err(refusal()),
-            "ByteLevel" if index == 0 || !flag("add_prefix_space", true) => {
-                spelling = Spelling::ByteLevel;
-                if flag("add_prefix_space", true) {
-                    built.leading_space = LeadingSpace::Always;
-                }
-                flag("use_regex", true).then(|| GPT2.into())
-            }
-            "Metaspace" if index == 0 && step["replacement"] == SPACE_SIGN => {
-                built.signs_spaces = true;
-                built.leading_space = match step["prepend_scheme"].as_str() {
-                    _ if !flag("add_prefix_space", true) => LeadingSpace::Never,
-                    None | Some("always") => LeadingSpace::Always,
-                    Some("first") => LeadingSpace::First,
-                    Some("never") => LeadingSpace::Never,
-                    Some(_) => return Err(refusal()),
-                };
-                flag("split", true).then(|| format!("{SPACE_SIGN}[^{SPACE_SIGN}]*"))
-            }
-            "Digits" => Some(if flag("individual_digits", false) { DIGIT } else { DIGITS }.into()),
-            "Punctuation" => match step["behavior"].as_str() {
-                None | Some("Isolated") => Some(r"[\p{P}[:punct:]]".into()),
-                Some("Contiguous") => Some(r"[\p{P}[:punct:]]+".into()),
-                Some(_) => return Err(refusal()),
-            },
-            "Split" => {
-                built.splitters.push(split(step)?);
-                None
-            }
-            _ => return Err(refusal()),
+        let split = |pattern: &str| {
+            let behavior = Option::deserialize(&step["behavior"]).map_err(|_| refusal())?;
+            Splitter::new(pattern, behavior.unwrap_or(Behavior::Isolated), flag("invert", false)).map(Stage::Split)
         };
-        built.splitters.extend(pattern.as_deref().map(Splitter::new).transpose()?);
+        match step["type"].as_str().unwrap_or_default() {
+            "ByteLevel" if !is_byte_level => {
+                is_byte_level = true;
+                built.extend(flag("add_prefix_space", true).then_some(Stage::Lead { space: " ", only_first: false }));
+                built.extend(flag("use_regex", true).then(|| Stage::isolating(GPT2)).transpose()?);
+                // Spelling out each byte is slow, so it is done only for what must see the spellings.
+                built.extend((index + 1 < steps.len() || !model_takes_bytes).then_some(Stage::SpellBytes));
+            }
+            "Metaspace" if !is_byte_level && step["replacement"] == SPACE_SIGN => {
+                built.push(Stage::SignSpaces);
+                match step["prepend_scheme"].as_str() {
+                    _ if !flag("add_prefix_space", true) => {}
+                    None | Some("always") => built.push(Stage::Lead { space: SPACE_SIGN, only_first: false }),
+                    Some("first") => built.push(Stage::Lead { space: SPACE_SIGN, only_first: true }),
+                    Some("never") => {}
+                    Some(_) => return Err(refusal()),
+                }
+                built
+                    .extend(flag("split", true).then_some(Stage::Cut(Cuts::BeforeSpaces { except_after: Vec::new() })));
+            }
+            "Digits" => built.push(Stage::isolating(if flag("individual_digits", false) { DIGIT } else { DIGITS })?),
+            "Punctuation" => built.push(split(PUNCTUATION)?),
+            "Split" => built.push(split(&pattern(step).ok_or_else(refusal)?)?),
+            "BertPreTokenizer" => built.push(Stage::keeping(BERT_WORDS)?),
+            "Whitespace" => built.push(Stage::keeping(r"\w+|[^\w\s]+")?),
+            "WhitespaceSplit" => built.push(Stage::keeping(r"\S+")?),
+            _ => return Err(refusal()),
+        }
     }
-    Ok((built, spelling))
+    Ok((PreTokenizer(built), is_byte_level))
 }
 
-fn split(step: &Value) -> Result<Splitter, TokenizerError> {
-    let splitter = match (step["pattern"]["Regex"].as_str(), step["pattern"]["String"].as_str()) {
-        (Some(pattern), _) => Splitter::new(pattern)?,
-        (_, Some(literal)) => Splitter::new(&regex_syntax::escape(literal))?,
-        _ => return Err(refuse("pre-tokenizer", step)),
-    };
-    match (step["behavior"].as_str(), step["invert"] == true) {
-        (Some("Isolated"), _) => Ok(splitter),
-        (Some("Removed"), true) => Ok(splitter.dropping_gaps()),
-        _ => Err(refuse("pre-tokenizer", step)),
-    }
+fn pattern(step: &Value) -> Option<String> {
+    let literal = || step["pattern"]["String"].as_str().map(regex_syntax::escape);
+    step["pattern"]["Regex"].as_str().map(String::from).or_else(literal)
 }
 
 /// Decoding is implied by the vocabulary's spelling, so this only checks that the file asks for nothing more.
-pub(super) fn check_decoder(stage: &Value) -> Result<(), TokenizerError> {
+pub(super) fn check_decoder(stage: &Value, spelling: Spelling) -> Result<(), TokenizerError> {
+    let is_wordpiece = matches!(spelling, Spelling::WordPiece { .. });
     let is_implied = |step: &Value| match step["type"].as_str().unwrap_or_default() {
+        "WordPiece" => is_wordpiece && step["prefix"] == CONTINUATION,
+        _ if is_wordpiece => false,
         "ByteLevel" | "ByteFallback" | "Fuse" | "Metaspace" => true,
         "Replace" => step["pattern"]["String"] == SPACE_SIGN && step["content"] == " ",
         "Strip" => step["content"] == " " && step["start"] == 1 && step["stop"] == 0,
         _ => false,
     };
-    steps(stage, "decoders")
-        .into_iter()
-        .find(|step| !is_implied(step))
-        .map_or(Ok(()), |step| Err(refuse("decoder", step)))
-}
-
-/// The ids that the post-processor puts before and after a text, if it has a rule for that.
-pub(super) fn surrounding_tokens(stage: &Value) -> Result<Option<[Vec<u32>; 2]>, TokenizerError> {
-    let mut found = None;
-    for step in steps(stage, "processors") {
-        match step["type"].as_str() {
-            Some("ByteLevel") => {}
-            Some("TemplateProcessing") if found.is_none() => {
-                let sides = template_sides(step);
-                found = Some(sides.ok_or_else(|| Invalid("the template of its post-processor is malformed".into()))?);
-            }
-            _ => return Err(refuse("post-processor", step)),
-        }
-    }
-    Ok(found)
-}
-
-fn template_sides(step: &Value) -> Option<[Vec<u32>; 2]> {
-    let (mut sides, mut side) = ([Vec::new(), Vec::new()], 0);
-    for item in step["single"].as_array()? {
-        let Some(name) = item["SpecialToken"]["id"].as_str() else {
-            side += 1;
-            continue;
-        };
-        for id in step["special_tokens"][name]["ids"].as_array()? {
-            sides.get_mut(side)?.push(id.as_u64()?.try_into().ok()?);
-        }
-    }
-    (side == 1).then_some(sides)
-}
-
-/// A stage's steps in order, with nested sequences, whose members are under `list_key`, laid flat.
-fn steps<'a>(stage: &'a Value, list_key: &str) -> Vec<&'a Value> {
-    match stage[list_key].as_array() {
-        Some(members) => members.iter().flat_map(|member| steps(member, list_key)).collect(),
-        None if stage.is_null() => Vec::new(),
-        None => vec![stage],
-    }
-}
-
-fn refuse(stage: &str, step: &Value) -> TokenizerError {
-    let settings: String = step.to_string().chars().take(160).collect();
-    Unsupported(format!("the {stage} {} as in {settings}", step["type"]))
+    let extra = steps(stage, "decoders").into_iter().find(|step| !is_implied(step));
+    extra.map_or(Ok(()), |step| Err(refuse("decoder", step)))
 }

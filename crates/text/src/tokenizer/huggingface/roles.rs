@@ -6,9 +6,11 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::schema::{AddedEntry, Entries, ListedEntry, Text};
+use super::schema::{AddedEntry, Entry, ListedEntry};
+use super::surround::Surround;
 use crate::TokenizerError::{self, Invalid};
 use crate::files::optional_json;
+use crate::tokenizer::pair::PairLayout;
 use crate::tokenizer::vocabulary::Kind;
 use crate::tokenizer::{ROLES, Specials};
 
@@ -33,7 +35,7 @@ impl<'a> Roles<'a> {
     pub fn complete_added_tokens(
         &self,
         listed: Vec<ListedEntry>,
-        entries: &Entries,
+        entries: &[Entry],
     ) -> Result<Vec<AddedEntry>, TokenizerError> {
         let mut added: BTreeMap<u32, AddedEntry> =
             listed.into_iter().map(|ListedEntry { id, entry }| (id, AddedEntry { id, ..entry })).collect();
@@ -46,19 +48,15 @@ impl<'a> Roles<'a> {
         for content in ROLES.into_iter().filter_map(|role| self.spelling(role)) {
             if let Some(entry) = added.values_mut().find(|entry| entry.content == content) {
                 entry.special = true;
-            } else if let Some(&id) = entries.get(&Text(content.into())) {
+            } else if let Some(&Entry { id, .. }) = entries.iter().find(|entry| entry.text == content) {
                 added.insert(id, AddedEntry { id, content: content.into(), special: true, ..AddedEntry::default() });
             }
         }
         Ok(added.into_values().collect())
     }
 
-    /// `surrounding` is the post-processor's rule, if it has one.
-    pub fn specials(
-        &self,
-        tokens: &[(&str, Kind)],
-        surrounding: Option<[Vec<u32>; 2]>,
-    ) -> Result<Specials, TokenizerError> {
+    /// `surround` is the post-processor's rule, if it has one.
+    pub fn specials(&self, tokens: &[(&str, Kind)], surround: Option<Surround>) -> Specials {
         let by_role = |role| {
             let spelling = self.spelling(role)?;
             tokens.iter().position(|&token| token == (spelling, Kind::Control)).map(|id| id as u32)
@@ -66,25 +64,29 @@ impl<'a> Roles<'a> {
         let configured = |key| self.configured_ids(key).filter(|&id| (id as usize) < tokens.len());
         // transformers' classes for Llama and Gemma rebuild the post-processor from the two `add_` settings.
         let class = self.tokenizer_config["tokenizer_class"].as_str().unwrap_or_default();
-        let settings_win = surrounding.is_none() || class.contains("Llama") || class.contains("Gemma");
-        let [prefix, suffix] = surrounding.unwrap_or_default();
-        if let Some(id) = prefix.iter().chain(&suffix).find(|&&id| id as usize >= tokens.len()) {
-            return Err(Invalid(format!("its post-processor adds token {id}, but there are {} tokens", tokens.len())));
-        }
-        let bos = by_role("bos_token").or(prefix.first().copied()).or(configured("bos_token_id").next());
+        let has_rule = surround.is_some();
+        let settings_win = !has_rule || class.contains("Llama") || class.contains("Gemma");
+        let rule = surround.unwrap_or_default();
+        let bos = by_role("bos_token").or(rule.prefix.first().copied()).or(configured("bos_token_id").next());
         let eos = by_role("eos_token").or(configured("eos_token_id").next());
-        let side = |key: &str, token: Option<u32>, from_rule| match self.tokenizer_config[key].as_bool() {
+        // An encoder's folder often leaves its roles to the defaults of a class in transformers.
+        let sep = by_role("sep_token").or(rule.prefix.first().and(rule.suffix.first()).copied());
+        let side = |key: &str, token: Option<u32>, from_rule: &[u32]| match self.tokenizer_config[key].as_bool() {
             Some(is_added) if settings_win => Vec::from_iter(token.filter(|_| is_added)),
-            _ => from_rule,
+            _ => from_rule.to_vec(),
         };
-        Ok(Specials {
+        let (prefix, suffix) = (side("add_bos_token", bos, &rule.prefix), side("add_eos_token", eos, &rule.suffix));
+        let follows_rule = has_rule && prefix == rule.prefix && suffix == rule.suffix;
+        Specials {
             bos,
             eos,
-            prefix: side("add_bos_token", bos, prefix),
-            suffix: side("add_eos_token", eos, suffix),
+            sep,
+            pair: if follows_rule { rule.pair } else { PairLayout::repeating(&prefix, &suffix) },
+            prefix,
+            suffix,
             end_of_generation: configured("eos_token_id").chain(eos).collect(),
             named: ROLES[2..].iter().filter_map(|&role| Some((role, by_role(role)?))).collect(),
-        })
+        }
     }
 
     fn spelling(&self, role: &str) -> Option<&str> {

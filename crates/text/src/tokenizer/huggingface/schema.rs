@@ -10,10 +10,25 @@ use serde_json::value::RawValue;
 
 use crate::TokenizerError::{self, Invalid, Unsupported};
 use crate::tokenizer::model::split_merge;
+use crate::tokenizer::spelling::CONTINUATION;
 use crate::tokenizer::vocabulary::Kind;
 
 pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, TokenizerError> {
     serde_json::from_str(json).map_err(|error| Invalid(format!("in tokenizer.json, {error}")))
+}
+
+/// A stage's steps in order, with nested sequences, whose members are under `list_key`, laid flat.
+pub(super) fn steps<'a>(stage: &'a Value, list_key: &str) -> Vec<&'a Value> {
+    match stage[list_key].as_array() {
+        Some(members) => members.iter().flat_map(|member| steps(member, list_key)).collect(),
+        None if stage.is_null() => Vec::new(),
+        None => vec![stage],
+    }
+}
+
+pub(super) fn refuse(stage: &str, step: &Value) -> TokenizerError {
+    let settings: String = step.to_string().chars().take(160).collect();
+    Unsupported(format!("the {stage} {} as in {settings}", step["type"]))
 }
 
 #[derive(Deserialize)]
@@ -75,6 +90,8 @@ pub(super) struct ModelEntry<'a> {
     continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
     pub unk_token: Option<String>,
+    pub unk_id: Option<u32>,
+    pub max_input_chars_per_word: Option<usize>,
     pub fuse_unk: bool,
     pub byte_fallback: bool,
     pub ignore_merges: bool,
@@ -83,7 +100,20 @@ pub(super) struct ModelEntry<'a> {
 #[derive(Deserialize, PartialEq, Eq, Hash)]
 pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
-pub(super) type Entries<'a> = HashMap<Text<'a>, u32, DefaultHashBuilder>;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Algorithm {
+    Bpe,
+    WordPiece,
+    Unigram,
+}
+
+/// A token of the model's own vocabulary.
+pub(super) struct Entry<'a> {
+    pub text: Cow<'a, str>,
+    pub id: u32,
+    /// Zero, except in Unigram.
+    pub score: f64,
+}
 
 pub(super) enum Merges<'a> {
     Joined(Vec<Text<'a>>),
@@ -91,17 +121,25 @@ pub(super) enum Merges<'a> {
 }
 
 impl<'a> ModelEntry<'a> {
-    pub fn check_supported(&self) -> Result<(), TokenizerError> {
+    pub fn algorithm(&self) -> Result<Algorithm, TokenizerError> {
         // The oldest files name no algorithm, and only the fields tell.
         let implied = match (self.merges, self.vocab) {
             (None, Some(vocab)) if vocab.get().starts_with('[') => "Unigram",
             (None, Some(_)) => "WordPiece",
             _ => "BPE",
         };
-        let algorithm = self.algorithm.as_deref().unwrap_or(implied);
-        if algorithm != "BPE" {
-            return Err(Unsupported(format!("the algorithm {algorithm:?}")));
+        match self.algorithm.as_deref().unwrap_or(implied) {
+            "BPE" => self.check_bpe_options().map(|()| Algorithm::Bpe),
+            "WordPiece" => match self.continuing_subword_prefix.as_deref() {
+                None | Some(CONTINUATION) => Ok(Algorithm::WordPiece),
+                Some(other) => Err(Unsupported(format!("WordPiece with the prefix {other:?}"))),
+            },
+            "Unigram" => Ok(Algorithm::Unigram),
+            other => Err(Unsupported(format!("the algorithm {other:?}"))),
         }
+    }
+
+    fn check_bpe_options(&self) -> Result<(), TokenizerError> {
         let is_set = |affix: &Option<String>| affix.as_ref().is_some_and(|affix| !affix.is_empty());
         let options = [
             ("dropout", self.dropout.is_some_and(|rate| rate != 0.0)),
@@ -114,8 +152,18 @@ impl<'a> ModelEntry<'a> {
         }
     }
 
-    pub fn vocabulary(&self) -> Result<Entries<'a>, TokenizerError> {
-        parse(self.vocab.ok_or_else(|| Invalid("tokenizer.json has no vocab".into()))?.get())
+    pub fn vocabulary(&self, algorithm: Algorithm) -> Result<Vec<Entry<'a>>, TokenizerError> {
+        let json = self.vocab.ok_or_else(|| Invalid("tokenizer.json has no vocab".into()))?.get();
+        if algorithm == Algorithm::Unigram {
+            let scored: Vec<(Text, f64)> = parse(json)?;
+            return Ok(scored
+                .into_iter()
+                .zip(0..)
+                .map(|((Text(text), score), id)| Entry { text, id, score })
+                .collect());
+        }
+        let ids: HashMap<Text, u32, DefaultHashBuilder> = parse(json)?;
+        Ok(ids.into_iter().map(|(Text(text), id)| Entry { text, id, score: 0.0 }).collect())
     }
 
     pub fn merges(&self) -> Result<Merges<'a>, TokenizerError> {

@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use super::Fallback;
 use super::merge::{Merge, Merger, Symbol};
 use crate::TokenizerError;
-use crate::tokenizer::spelling::BYTE_CHARS;
+use crate::tokenizer::spelling::{BYTE_CHARS, spell_bytes};
 use crate::tokenizer::vocabulary::{Kind, Vocabulary};
 
 /// The symbols that a word starts as.
@@ -16,6 +16,16 @@ pub(in crate::tokenizer) enum Alphabet {
         merges_across_gaps: bool,
     },
     Characters(Fallback),
+    /// Like `Characters`, but substitutes come in after the merging, and so take no part in it.
+    CharactersThenBytes(Fallback),
+}
+
+/// Which words become their own token if they have one, whatever the merges would make of them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::tokenizer) enum WholeWords {
+    Never,
+    LineFeeds,
+    Always,
 }
 
 impl Alphabet {
@@ -28,7 +38,7 @@ impl Alphabet {
 pub(in crate::tokenizer) struct Bpe {
     alphabet: Alphabet,
     merges: HashMap<(u32, u32), Merge>,
-    ignore_merges: bool,
+    whole_words: WholeWords,
 }
 
 /// The two halves of a merge written as `left right`.
@@ -39,8 +49,8 @@ pub(in crate::tokenizer) fn split_merge(merge: &str) -> Result<(&str, &str), Tok
 }
 
 impl Bpe {
-    pub fn new(alphabet: Alphabet, ignore_merges: bool, merge_count: usize) -> Self {
-        Self { alphabet, merges: HashMap::with_capacity(merge_count), ignore_merges }
+    pub fn new(alphabet: Alphabet, whole_words: WholeWords, merge_count: usize) -> Self {
+        Self { alphabet, merges: HashMap::with_capacity(merge_count), whole_words }
     }
 
     /// Adds each pair with its rank; a repeated pair takes the later one. Returns the first pair, if any, that was left
@@ -66,9 +76,7 @@ impl Bpe {
     }
 
     pub(super) fn encode(&self, word: &str, vocabulary: &Vocabulary, merger: &mut Merger, out: &mut Vec<u32>) {
-        if self.ignore_merges
-            && let Some(id) = self.whole_word(word, vocabulary)
-        {
+        if let Some(id) = self.whole_word(word, vocabulary) {
             return out.push(id);
         }
         match &self.alphabet {
@@ -89,17 +97,23 @@ impl Bpe {
                     }
                 }
             }
+            Alphabet::CharactersThenBytes(_) => merger.push_characters(word, vocabulary),
         }
         let find = |left: &Symbol, right: &Symbol| self.merges.get(&(left.id?, right.id?)).copied();
-        merger.merge(find, |symbol| out.extend(symbol.id));
+        merger.merge(find, |symbol| match (symbol.id, &self.alphabet) {
+            (None, Alphabet::CharactersThenBytes(fallback)) => {
+                out.extend(fallback.tokens(&word[symbol.span.clone()], None));
+            }
+            (id, _) => out.extend(id),
+        });
     }
 
     fn whole_word(&self, word: &str, vocabulary: &Vocabulary) -> Option<u32> {
-        match self.alphabet {
-            Alphabet::Bytes { .. } => {
-                vocabulary.text_id(&word.bytes().map(|byte| BYTE_CHARS[usize::from(byte)]).collect::<String>())
-            }
-            Alphabet::Characters(_) => vocabulary.text_id(word),
+        match (self.whole_words, &self.alphabet) {
+            (WholeWords::Never, _) => None,
+            (WholeWords::LineFeeds, _) if word.bytes().any(|byte| byte != b'\n') => None,
+            (_, Alphabet::Bytes { .. }) => vocabulary.text_id(&spell_bytes(word)),
+            _ => vocabulary.text_id(word),
         }
     }
 }

@@ -16,11 +16,11 @@ impl Fallback {
         Self { bytes, unknown, fuses_unknown }
     }
 
-    /// The tokens for `character`, which comes after the token `previous`.
-    pub(super) fn tokens(&self, character: &str, previous: Option<u32>) -> impl Iterator<Item = u32> {
+    /// The tokens for `character`, which lies next to the token `neighbour`.
+    pub(super) fn tokens(&self, character: &str, neighbour: Option<u32>) -> impl Iterator<Item = u32> {
         let bytes = character.bytes().map(|byte| self.bytes[usize::from(byte)]);
         let has_bytes = bytes.clone().all(|id| id.is_some());
-        let is_fused = self.fuses_unknown && previous == self.unknown;
+        let is_fused = self.fuses_unknown && neighbour == self.unknown;
         bytes.flatten().filter(move |_| has_bytes).chain(self.unknown.filter(|_| !has_bytes && !is_fused))
     }
 }

@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
+use crate::tokenizer::vocabulary::Vocabulary;
+
 /// A stretch of a word, and its token if it has one.
 #[derive(Debug, Clone)]
 pub(super) struct Symbol {
@@ -38,6 +40,12 @@ impl Merger {
         let index = self.nodes.len();
         let symbol = Symbol { id, span };
         self.nodes.push(Node { symbol, previous: index.wrapping_sub(1), next: index + 1, with_next: None });
+    }
+
+    pub fn push_characters(&mut self, word: &str, vocabulary: &Vocabulary) {
+        for (at, character) in word.match_indices(|_| true) {
+            self.push(vocabulary.text_id(character), at..at + character.len());
+        }
     }
 
     /// Merges until `find` offers no more, then hands over the symbols that are left.

@@ -4,52 +4,82 @@ mod bpe;
 mod fallback;
 mod merge;
 mod sentencepiece;
+mod trie;
+mod unigram;
+mod wordpiece;
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
-use hashbrown::HashMap;
+use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::vocabulary::Vocabulary;
-pub(super) use bpe::{Alphabet, Bpe, split_merge};
+pub(super) use bpe::{Alphabet, Bpe, WholeWords, split_merge};
 pub(super) use fallback::Fallback;
 use merge::Merger;
 pub(super) use sentencepiece::SentencePiece;
+pub(super) use unigram::Unigram;
+pub(super) use wordpiece::WordPiece;
 
 pub(super) enum Model {
     Bpe(Bpe),
     SentencePiece(SentencePiece),
+    WordPiece(WordPiece),
+    Unigram(Unigram),
 }
-
-/// Where in the output each word's tokens first appeared. Prose repeats most of its words.
-pub(super) type SeenWords<'a> = HashMap<&'a str, Range<usize>>;
 
 /// The output and working memory of one call to `encode`.
 pub(super) struct Encoder<'a> {
     model: &'a Model,
     vocabulary: &'a Vocabulary,
     merger: Merger,
+    best_steps: Vec<Option<unigram::Step>>,
     ids: Vec<u32>,
+    /// Each distinct word is encoded once. Prose repeats most of its words.
+    seen: HashTable<SeenWord>,
+    seen_text: String,
+    hasher: DefaultHashBuilder,
+}
+
+/// Where a word lies in `seen_text`, and where in the output its tokens first appeared.
+struct SeenWord {
+    text: Range<usize>,
+    ids: Range<usize>,
 }
 
 impl<'a> Encoder<'a> {
     pub fn new(model: &'a Model, vocabulary: &'a Vocabulary) -> Self {
-        Self { model, vocabulary, merger: Merger::default(), ids: Vec::new() }
+        Self {
+            model,
+            vocabulary,
+            merger: Merger::default(),
+            best_steps: Vec::new(),
+            ids: Vec::new(),
+            seen: HashTable::new(),
+            seen_text: String::new(),
+            hasher: DefaultHashBuilder::default(),
+        }
     }
 
     pub fn push_token(&mut self, id: u32) {
         self.ids.push(id);
     }
 
-    pub fn push_word<'t>(&mut self, word: &'t str, seen: &mut SeenWords<'t>) {
-        if let Some(earlier) = seen.get(word) {
-            return self.ids.extend_from_within(earlier.clone());
+    pub fn push_word(&mut self, word: &str) {
+        let hash = self.hasher.hash_one(word);
+        if let Some(earlier) = self.seen.find(hash, |seen| &self.seen_text[seen.text.clone()] == word) {
+            return self.ids.extend_from_within(earlier.ids.clone());
         }
-        let start = self.ids.len();
+        let (text_start, ids_start) = (self.seen_text.len(), self.ids.len());
         match self.model {
             Model::Bpe(model) => model.encode(word, self.vocabulary, &mut self.merger, &mut self.ids),
             Model::SentencePiece(model) => model.encode(word, self.vocabulary, &mut self.merger, &mut self.ids),
+            Model::WordPiece(model) => model.encode(word, &mut self.ids),
+            Model::Unigram(model) => model.encode(word, &mut self.best_steps, &mut self.ids),
         }
-        seen.insert(word, start..self.ids.len());
+        self.seen_text.push_str(word);
+        let seen = SeenWord { text: text_start..self.seen_text.len(), ids: ids_start..self.ids.len() };
+        self.seen.insert_unique(hash, seen, |seen| self.hasher.hash_one(&self.seen_text[seen.text.clone()]));
     }
 
     pub fn finish(self) -> Vec<u32> {

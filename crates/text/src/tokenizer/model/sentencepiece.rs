@@ -16,9 +16,7 @@ impl SentencePiece {
     }
 
     pub(super) fn encode(&self, word: &str, vocabulary: &Vocabulary, merger: &mut Merger, out: &mut Vec<u32>) {
-        for (at, character) in word.match_indices(|_| true) {
-            merger.push(vocabulary.text_id(character), at..at + character.len());
-        }
+        merger.push_characters(word, vocabulary);
         let find = |left: &Symbol, right: &Symbol| {
             let id = vocabulary.text_id(&word[left.span.start..right.span.end])?;
             Some(Merge { rank: self.ranks[id as usize], id })

@@ -1,0 +1,60 @@
+//! Unicode's normal forms, case and accents.
+
+use std::iter::once;
+
+use unicode_normalization::char::canonical_combining_class;
+use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
+
+use super::editor::Editor;
+
+#[derive(Debug, Clone, Copy)]
+pub(in crate::tokenizer) enum Form {
+    Nfc,
+    Nfd,
+    Nfkc,
+    Nfkd,
+}
+
+impl Form {
+    /// Works on the shortest stretches that are independent, so that offsets stay with their characters.
+    pub(super) fn apply(self, text: &str, editor: &mut Editor) {
+        if text.is_ascii() {
+            return;
+        }
+        let ends = text.char_indices().filter(|&(_, c)| starts_afresh(c)).map(|(at, _)| at);
+        let mut start = 0;
+        for end in ends.chain([text.len()]) {
+            let range = std::mem::replace(&mut start, end)..end;
+            let stretch = &text[range.clone()];
+            match self {
+                _ if stretch.len() <= 1 => {}
+                Self::Nfc if is_nfc_quick(stretch.chars()) == IsNormalized::Yes => {}
+                Self::Nfc => editor.replace(range, stretch.nfc()),
+                Self::Nfd => editor.replace(range, stretch.nfd()),
+                Self::Nfkc => editor.replace(range, stretch.nfkc()),
+                Self::Nfkd => editor.replace(range, stretch.nfkd()),
+            }
+        }
+    }
+}
+
+/// Whether no form can combine or reorder `c` with what comes before it.
+fn starts_afresh(c: char) -> bool {
+    let is_stable = |first| canonical_combining_class(first) == 0 && is_nfc_quick(once(first)) == IsNormalized::Yes;
+    c.is_ascii() || once(c).nfkd().next().is_some_and(is_stable)
+}
+
+/// A character at a time, so a final sigma is not special.
+pub(super) fn lowercase(text: &str, editor: &mut Editor) {
+    for (at, c) in text.char_indices() {
+        if c.is_ascii_uppercase() || (!c.is_ascii() && c.to_lowercase().ne([c])) {
+            editor.replace(at..at + c.len_utf8(), c.to_lowercase());
+        }
+    }
+}
+
+pub(super) fn keep_base_characters(text: &str, editor: &mut Editor) {
+    for (at, c) in text.char_indices().filter(|(_, c)| !c.is_ascii()) {
+        editor.replace(at..at + c.len_utf8(), once(c).nfd().take(1));
+    }
+}
