@@ -26,12 +26,22 @@ fn megabyte_of(unit: &str) -> String {
 #[test]
 fn long_runs_are_encoded() {
     finishes(|| {
-        let byte_level = ["default", "llama-bpe", "tekken", "deepseek-llm"]
+        let byte_level = ["default", "tekken", "deepseek-llm", "jais-2", "afmoe"]
             .map(|pre| gguf_with("byte-level", "pre", pre.to_owned()).unwrap());
         for tokenizer in byte_level.into_iter().chain([gguf("sentencepiece", |_| {}).unwrap()]) {
             let text = ["LLAMA", " ", "7", "<|im_"].map(|unit| unit.repeat(MEGABYTE / 4 / unit.len())).concat();
             let ids = tokenizer.encode(&text, SPECIAL);
             assert!(tokenizer.decode(&ids, DecodeOptions::default()) == text);
+        }
+    });
+}
+
+#[test]
+fn a_megabyte_without_a_space_is_encoded() {
+    finishes(|| {
+        for tokenizer in VOCABULARIES.into_iter().flat_map(in_both_formats) {
+            let text = ["the", "\u{301}"].map(|unit| unit.repeat(MEGABYTE / 2 / unit.len())).concat();
+            assert!(!tokenizer.encode(&text, PLAIN).is_empty());
         }
     });
 }

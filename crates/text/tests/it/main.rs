@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "test helpers")]
 
 mod chat;
+mod controls;
 mod damaged;
 mod long_input;
 mod references;

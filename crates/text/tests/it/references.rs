@@ -1,34 +1,33 @@
 //! Ids on the small vocabularies, as llama.cpp and `tokenizers` gave them.
 
+use puna_text::{DecodeOptions, Tokenizer};
 use serde_json::Value;
 
 use crate::support::*;
 
-fn llama_cpp() -> (String, Value) {
-    let expected = read_json(&data("llama-cpp.json"));
-    (expected["text"].as_str().unwrap().into(), expected)
+fn gguf_variant(vocabulary: &str, changes: &Value) -> Tokenizer {
+    let changed = gguf(vocabulary, |metadata| {
+        for (name, value) in changes.as_object().unwrap() {
+            let value = value.as_bool().map_or_else(|| value.as_str().unwrap().to_owned().into(), Into::into);
+            metadata.insert(format!("tokenizer.ggml.{name}"), value);
+        }
+    });
+    changed.unwrap()
 }
 
 #[test]
-fn gguf_pre_tokenizers_agree_with_llama_cpp() {
-    let (text, expected) = llama_cpp();
-    for group in expected["byte_level"].as_array().unwrap() {
-        for name in group["names"].as_array().unwrap() {
-            let tokenizer = gguf_with("byte-level", "pre", name.as_str().unwrap().to_owned()).unwrap();
-            assert_eq!(tokenizer.encode(&text, SPECIAL), ids(&group["ids"]), "{name}");
+fn gguf_tokenizers_agree_with_llama_cpp() {
+    let expected = read_json(&data("llama-cpp.json"));
+    let [text, markup] = ["text", "markup"].map(|key| expected[key].as_str().unwrap());
+    for vocabulary in VOCABULARIES {
+        for group in expected["cases"][vocabulary].as_array().unwrap() {
+            for changes in group["variants"].as_array().unwrap() {
+                let tokenizer = gguf_variant(vocabulary, changes);
+                assert_eq!(tokenizer.encode(text, SPECIAL), ids(&group["parsed"]), "{vocabulary}, {changes}");
+                assert_eq!(tokenizer.encode(markup, PLAIN), ids(&group["plain"]), "{vocabulary}, {changes}");
+            }
         }
     }
-}
-
-#[test]
-fn gguf_sentencepiece_agrees_with_llama_cpp() {
-    let (text, expected) = llama_cpp();
-    let expected = &expected["sentencepiece"];
-    let tokenizer = gguf("sentencepiece", |_| {}).unwrap();
-    assert_eq!(tokenizer.encode(&text, SPECIAL), ids(&expected["parsed"]));
-    assert_eq!(tokenizer.encode(&text, PLAIN), ids(&expected["plain"]));
-    let tokenizer = gguf_with("sentencepiece", "add_space_prefix", false).unwrap();
-    assert_eq!(tokenizer.encode(&text, SPECIAL), ids(&expected["no_space_prefix"]));
 }
 
 #[test]
@@ -49,7 +48,15 @@ fn pipelines_agree_with_tokenizers() {
             for (index, text) in texts.iter().enumerate() {
                 assert_eq!(tokenizer.encode(text, SPECIAL), ids(&case["parsed"][index]), "{name}, text {index}");
             }
-            assert_eq!(tokenizer.encode(&texts[0], PLAIN), ids(&case["plain"]), "{name}, controls as text");
+            let [first, second] = [0, 1].map(|index| expected["pair"][index].as_str().unwrap());
+            let pair = (ids(&case["pair"][0]), ids(&case["pair"][1]));
+            assert_eq!(tokenizer.encode_pair(first, second, SPECIAL), pair, "{name}, a pair");
+            if let Some(plain) = case.get("plain") {
+                assert_eq!(tokenizer.encode(&texts[0], PLAIN), ids(plain), "{name}, controls as text");
+            }
+            if let Some(decoded) = case["decoded"].as_str() {
+                assert_eq!(tokenizer.decode(&ids(&case["parsed"][1]), DecodeOptions::default()), decoded, "{name}");
+            }
         }
     }
 }

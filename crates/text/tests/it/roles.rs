@@ -30,3 +30,27 @@ fn tokenizer_config_names_and_adds_the_ends() {
     assert_eq!((tokenizer.bos(), tokenizer.eos(), tokenizer.adds_bos()), (Some(IM_START), Some(IM_END), true));
     assert_eq!(tokenizer.encode("", SPECIAL), [IM_START]);
 }
+
+#[test]
+fn an_encoder_has_a_separator() {
+    let separators = VOCABULARIES.map(|vocabulary| in_both_formats(vocabulary).map(|tokenizer| tokenizer.sep()));
+    assert_eq!(separators, [[None; 2], [None; 2], [Some(EOS); 2], [None; 2]]);
+}
+
+#[test]
+fn gguf_flags_decide_what_surrounds_a_pair() {
+    for (add_eos, add_sep, between, after) in
+        [(false, true, 1, 0), (true, false, 1, 1), (true, true, 2, 1), (false, false, 0, 0)]
+    {
+        let tokenizer = gguf("wordpiece", |metadata| {
+            metadata.insert("tokenizer.ggml.add_eos_token", add_eos.into());
+            metadata.insert("tokenizer.ggml.add_sep_token", add_sep.into());
+        });
+        let tokenizer = tokenizer.unwrap();
+        let [first, second] = ["the", "a x"].map(|text| tokenizer.encode(text, PLAIN));
+        let ids = [&[BOS][..], &first, &vec![EOS; between], &second, &vec![EOS; after]].concat();
+        let type_ids = vec![0; ids.len()];
+        assert_eq!(tokenizer.encode_pair("the", "a x", SPECIAL), (ids, type_ids));
+        assert_eq!(tokenizer.encode_pair("the", "a x", PLAIN).0, [first, second].concat());
+    }
+}

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use puna_format::Checkpoint;
-use puna_text::{ChatOptions, ChatTemplate, DecodeOptions, Message, Tokenizer, TokenizerError};
+use puna_text::{ChatOptions, ChatTemplate, DecodeOptions, Message, Tokenizer};
 use serde_json::{Map, Value, json};
 
 use crate::support::*;
@@ -27,10 +27,7 @@ fn llama_cpp_vocabularies_match() {
     let paths = fs::read_dir(shared("vocab")).unwrap().map(|entry| entry.unwrap().path());
     let mut matched = 0;
     for path in paths.filter(|path| path.extension().is_some_and(|extension| extension == "gguf")) {
-        if path.ends_with("ggml-vocab-bert-bge.gguf") {
-            assert!(matches!(open(&path), Err(TokenizerError::Unsupported(what)) if what.contains("bert")));
-            continue;
-        }
+        let is_lossless = !path.ends_with("ggml-vocab-bert-bge.gguf");
         let tokenizer = open(&path).unwrap();
         let (inputs, outputs) = (read(&path.with_extension("gguf.inp")), read(&path.with_extension("gguf.out")));
         let texts: Vec<_> = inputs.split_terminator("\n__ggml_vocab_test__\n").collect();
@@ -38,11 +35,17 @@ fn llama_cpp_vocabularies_match() {
         for (text, line) in texts.into_iter().zip(outputs.lines()) {
             let expected: Vec<u32> = line.split_whitespace().map(|id| id.parse().unwrap()).collect();
             assert_eq!(tokenizer.encode(text, PLAIN), expected, "{path:?}: {text:?}");
-            assert_eq!(tokenizer.decode(&expected, DecodeOptions::default()), text, "{path:?}");
+            let decoded = tokenizer.decode(&expected, DecodeOptions::default());
+            if is_lossless {
+                assert_eq!(decoded, text, "{path:?}");
+            } else {
+                let known: Vec<_> = expected.into_iter().filter(|&id| !tokenizer.is_control(id)).collect();
+                assert_eq!(tokenizer.encode(&decoded, PLAIN), known, "{path:?}: {decoded:?}");
+            }
         }
         matched += 1;
     }
-    assert!(matched >= 5);
+    assert!(matched >= 6);
 }
 
 fn check_smollm2(variable: &str) {

@@ -10,8 +10,9 @@ use tempfile::TempDir;
 pub const PLAIN: EncodeOptions = EncodeOptions { add_special: false, parse_special: false };
 pub const SPECIAL: EncodeOptions = EncodeOptions { add_special: true, parse_special: true };
 
-/// The small vocabularies, and the ids of the tokens that both have.
-pub const VOCABULARIES: [&str; 2] = ["byte-level", "sentencepiece"];
+/// The small vocabularies, and the ids of the tokens that all have. The first two can spell any text.
+pub const VOCABULARIES: [&str; 4] = ["byte-level", "sentencepiece", "wordpiece", "unigram"];
+pub const UNKNOWN: u32 = 0;
 pub const BOS: u32 = 1;
 pub const EOS: u32 = 2;
 pub const IM_START: u32 = 3;
@@ -84,8 +85,11 @@ impl Folder {
     }
 }
 
-/// Both vocabularies in both formats.
+pub fn in_both_formats(vocabulary: &str) -> [Tokenizer; 2] {
+    [gguf(vocabulary, |_| {}).unwrap(), Folder::of(vocabulary, &json!({})).tokenizer().unwrap()]
+}
+
+/// The vocabularies that can spell any text, in both formats.
 pub fn all_tokenizers() -> Vec<Tokenizer> {
-    let both = |name| [gguf(name, |_| {}).unwrap(), Folder::of(name, &json!({})).tokenizer().unwrap()];
-    VOCABULARIES.into_iter().flat_map(both).collect()
+    VOCABULARIES[..2].iter().flat_map(|name| in_both_formats(name)).collect()
 }
