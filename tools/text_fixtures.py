@@ -91,6 +91,7 @@ def pipelines() -> dict[str, dict[str, Json]]:
                 "pre_tokenizer": in_turn(*map(regex_split, DEEPSEEK_V3), whole),
             },
             "falcon": {"pre_tokenizer": in_turn(punctuation, byte_level(), runs, regex_split("[0-9][0-9][0-9]"))},
+            "one-word": {"pre_tokenizer": whole},
             "roberta": {"post_processor": roberta},
             "previous": {"pre_tokenizer": in_turn(regex_split(r"\s", "MergedWithPrevious"), byte_level(prefix=True))},
             "next": {"pre_tokenizer": in_turn(regex_split(r"[\s\d]", "MergedWithNext"), whole)},

@@ -54,7 +54,7 @@ proptest! {
     }
 
     #[test]
-    fn any_ids_decode_as_their_bytes_would(ids in prop::collection::vec(0..820u32, 0..40)) {
+    fn any_ids_decode_as_their_bytes_would(ids in prop::collection::vec(0..920u32, 0..40)) {
         for tokenizer in TOKENIZERS.iter() {
             let shown = ids.iter().filter(|&&id| !tokenizer.is_control(id));
             let bytes: Vec<u8> = shown.flat_map(|&id| tokenizer.piece(id)).copied().collect();

@@ -1,9 +1,8 @@
 //! Joining a word's symbols, best pair first, in O(n log n) time.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::ops::Range;
 
+use super::queue::MergeQueue;
 use crate::tokenizer::vocabulary::Vocabulary;
 
 /// A stretch of a word, and its token if it has one.
@@ -31,7 +30,7 @@ struct Node {
 #[derive(Default)]
 pub(super) struct Merger {
     nodes: Vec<Node>,
-    queue: BinaryHeap<Reverse<(u32, usize)>>,
+    queue: MergeQueue,
 }
 
 impl Merger {
@@ -50,10 +49,9 @@ impl Merger {
 
     /// Merges until `find` offers no more, then hands over the symbols that are left.
     pub fn merge(&mut self, find: impl Fn(&Symbol, &Symbol) -> Option<Merge>, mut emit: impl FnMut(&Symbol)) {
+        self.queue.begin_word(self.nodes.len());
         (0..self.nodes.len()).for_each(|left| self.offer(left, &find));
-        while let Some(Reverse((rank, left))) = self.queue.pop() {
-            // An entry is stale if either side has been merged since it was queued.
-            let Some(merge) = self.nodes[left].with_next.filter(|merge| merge.rank == rank) else { continue };
+        while let Some((left, merge)) = self.next_merge() {
             let right = self.nodes[left].next;
             self.nodes[right].with_next = None;
             let (end, next) = (self.nodes[right].symbol.span.end, self.nodes[right].next);
@@ -73,12 +71,18 @@ impl Merger {
         self.nodes.clear();
     }
 
+    fn next_merge(&mut self) -> Option<(usize, Merge)> {
+        // An entry is stale if either side has been merged since it was queued.
+        let left = self.queue.pop(|rank, left| self.nodes[left].with_next.is_some_and(|merge| merge.rank == rank))?;
+        Some((left, self.nodes[left].with_next?))
+    }
+
     fn offer(&mut self, left: usize, find: impl Fn(&Symbol, &Symbol) -> Option<Merge>) {
         let Some(node) = self.nodes.get(left) else { return };
         let merge = self.nodes.get(node.next).and_then(|right| find(&node.symbol, &right.symbol));
         self.nodes[left].with_next = merge;
         if let Some(merge) = merge {
-            self.queue.push(Reverse((merge.rank, left)));
+            self.queue.push(merge.rank, left);
         }
     }
 }

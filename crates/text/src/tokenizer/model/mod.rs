@@ -3,6 +3,7 @@
 mod bpe;
 mod fallback;
 mod merge;
+mod queue;
 mod sentencepiece;
 mod trie;
 mod unigram;
