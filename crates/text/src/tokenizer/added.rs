@@ -162,7 +162,7 @@ impl AddedTokens {
     }
 
     fn longest_at(&self, text: &str, start: usize, controls: Controls) -> Option<&AddedToken> {
-        let is_word = |c: char| c.is_alphanumeric() || c == '_';
+        let is_word = regex_syntax::is_word_character;
         let whole = self.narrow(&text[start..]).filter(|(length, tokens)| tokens[0].text.len() == *length);
         let allowed = whole.map(|(length, tokens)| (start + length, &tokens[0])).filter(|&(end, token)| {
             let is_in_word =

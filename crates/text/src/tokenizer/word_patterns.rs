@@ -41,9 +41,7 @@ macro_rules! kimi_han {
 }
 
 pub(super) const BERT_HAN: &str = concat!("[", bert_han!(), "]");
-pub(super) const BERT_WORDS: &str = r"[\p{P}[:punct:]]|[^\s\p{P}[:punct:]]+";
-pub(super) const BERT_WORDS_AND_HAN: &str =
-    concat!(r"[\p{P}[:punct:]", bert_han!(), r"]|[^\s\p{P}[:punct:]", bert_han!(), "]+");
+pub(super) const PUNCTUATION_OR_HAN: &str = concat!(r"[\p{P}[:punct:]", bert_han!(), "]");
 
 pub(super) const GPT2: &str = words!("'s|'t|'re|'ve|'m|'ll|'d", r" ?\p{L}+", r" ?\p{N}+", signs!(""));
 pub(super) const LLAMA3: &str =

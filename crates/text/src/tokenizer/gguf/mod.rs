@@ -10,10 +10,10 @@ use super::Tokenizer;
 use super::added::{AddedTokens, Precedence};
 use super::model::{Alphabet, Bpe, Fallback, Model, SentencePiece, Unigram, WordPiece, split_merge};
 use super::normalize::{Charsmap, Normalizer, Step};
-use super::pretokenize::{Cuts, PreTokenizer, Stage};
+use super::pretokenize::{BertWords, Cuts, PreTokenizer, Stage};
 use super::spelling::{SPACE_SIGN, Spelling};
 use super::vocabulary::Kind;
-use super::word_patterns::BERT_WORDS_AND_HAN;
+use super::word_patterns::PUNCTUATION_OR_HAN;
 use crate::TokenizerError::{self, Unsupported};
 use keys::{flag, key, per_token, required};
 use presets::Preset;
@@ -94,7 +94,7 @@ fn wordpiece(metadata: &Metadata) -> Result<Parts, TokenizerError> {
     let pieces = tokens.of_kind(|kind| kind != Kind::Control);
     Ok(Parts {
         steps: vec![Step::BaseCharacters, invisible, Step::Lowercase],
-        pre_tokenizer: PreTokenizer(vec![Stage::keeping(BERT_WORDS_AND_HAN)?]),
+        pre_tokenizer: PreTokenizer(vec![Stage::Bert(BertWords::new(PUNCTUATION_OR_HAN))]),
         model: Model::WordPiece(WordPiece::marking_starts(pieces, needed("unknown", tokens.unknown)?)),
         tokens,
     })

@@ -9,9 +9,9 @@ use super::schema::{refuse, steps};
 use crate::TokenizerError::{self, Invalid, Unsupported};
 use crate::tokenizer::normalize::{Charsmap, Form, Normalizer, Step};
 use crate::tokenizer::pattern::compile;
-use crate::tokenizer::pretokenize::{Behavior, Cuts, PreTokenizer, Splitter, Stage};
+use crate::tokenizer::pretokenize::{Behavior, BertWords, Cuts, PreTokenizer, Splitter, Stage};
 use crate::tokenizer::spelling::{CONTINUATION, SPACE_SIGN, Spelling};
-use crate::tokenizer::word_patterns::{BERT_HAN, BERT_WORDS, DIGIT, DIGITS, GPT2, PUNCTUATION};
+use crate::tokenizer::word_patterns::{BERT_HAN, DIGIT, DIGITS, GPT2, PUNCTUATION};
 
 /// Each pre-tokenizer is a level of recursion, and real tokenizers have at most about ten.
 const MAX_PRE_TOKENIZERS: usize = 64;
@@ -103,9 +103,9 @@ pub(super) fn pre_tokenizer(stage: &Value, model_takes_bytes: bool) -> Result<(P
             "Digits" => built.push(Stage::isolating(if flag("individual_digits", false) { DIGIT } else { DIGITS })?),
             "Punctuation" => built.push(split(PUNCTUATION)?),
             "Split" => built.push(split(&pattern(step).ok_or_else(refusal)?)?),
-            "BertPreTokenizer" => built.push(Stage::keeping(BERT_WORDS)?),
-            "Whitespace" => built.push(Stage::keeping(r"\w+|[^\w\s]+")?),
-            "WhitespaceSplit" => built.push(Stage::keeping(r"\S+")?),
+            "BertPreTokenizer" => built.push(Stage::Bert(BertWords::new(PUNCTUATION))),
+            "Whitespace" => built.push(Stage::Split(Splitter::new(r"\w+|[^\w\s]+", Behavior::Removed, true)?)),
+            "WhitespaceSplit" => built.push(Stage::Fields),
             _ => return Err(refusal()),
         }
     }

@@ -38,7 +38,7 @@ pub(super) struct Encoder<'a> {
     ids: Vec<u32>,
     /// Each distinct word is encoded once. Prose repeats most of its words.
     seen: HashTable<SeenWord>,
-    seen_text: String,
+    seen_text: Vec<u8>,
     hasher: DefaultHashBuilder,
 }
 
@@ -57,7 +57,7 @@ impl<'a> Encoder<'a> {
             best_steps: Vec::new(),
             ids: Vec::new(),
             seen: HashTable::new(),
-            seen_text: String::new(),
+            seen_text: Vec::new(),
             hasher: DefaultHashBuilder::default(),
         }
     }
@@ -67,9 +67,12 @@ impl<'a> Encoder<'a> {
     }
 
     pub fn push_word(&mut self, word: &str) {
-        let hash = self.hasher.hash_one(word);
-        if let Some(earlier) = self.seen.find(hash, |seen| &self.seen_text[seen.text.clone()] == word) {
-            return self.ids.extend_from_within(earlier.ids.clone());
+        let hash = self.hasher.hash_one(word.as_bytes());
+        if let Some(earlier) = self.seen.find(hash, |seen| &self.seen_text[seen.text.clone()] == word.as_bytes()) {
+            return match self.ids[earlier.ids.clone()] {
+                [id] => self.ids.push(id),
+                _ => self.ids.extend_from_within(earlier.ids.clone()),
+            };
         }
         let (text_start, ids_start) = (self.seen_text.len(), self.ids.len());
         match self.model {
@@ -78,7 +81,7 @@ impl<'a> Encoder<'a> {
             Model::WordPiece(model) => model.encode(word, &mut self.ids),
             Model::Unigram(model) => model.encode(word, &mut self.best_steps, &mut self.ids),
         }
-        self.seen_text.push_str(word);
+        self.seen_text.extend_from_slice(word.as_bytes());
         let seen = SeenWord { text: text_start..self.seen_text.len(), ids: ids_start..self.ids.len() };
         self.seen.insert_unique(hash, seen, |seen| self.hasher.hash_one(&self.seen_text[seen.text.clone()]));
     }

@@ -29,6 +29,12 @@ impl<'a> Editor<'a> {
         self.done = range.end;
     }
 
+    /// Takes the rest of the text too, so nothing can be replaced after this.
+    pub fn lowercase_ascii(&mut self) {
+        self.replace(self.text.len()..self.text.len(), [""]);
+        self.out.make_ascii_lowercase();
+    }
+
     /// The new text, unless nothing was replaced.
     pub fn finish(self) -> Option<String> {
         if self.done == 0 && self.out.is_empty() {

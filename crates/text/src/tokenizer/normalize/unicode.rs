@@ -46,15 +46,22 @@ fn starts_afresh(c: char) -> bool {
 
 /// A character at a time, so a final sigma is not special.
 pub(super) fn lowercase(text: &str, editor: &mut Editor) {
-    for (at, c) in text.char_indices() {
-        if c.is_ascii_uppercase() || (!c.is_ascii() && c.to_lowercase().ne([c])) {
-            editor.replace(at..at + c.len_utf8(), c.to_lowercase());
-        }
+    for (at, c) in non_ascii(text).filter(|&(_, c)| c.to_lowercase().ne([c])) {
+        editor.replace(at..at + c.len_utf8(), c.to_lowercase());
     }
+    editor.lowercase_ascii();
 }
 
 pub(super) fn keep_base_characters(text: &str, editor: &mut Editor) {
-    for (at, c) in text.char_indices().filter(|(_, c)| !c.is_ascii()) {
+    for (at, c) in non_ascii(text) {
         editor.replace(at..at + c.len_utf8(), once(c).nfd().take(1));
     }
+}
+
+/// The characters beyond ASCII and their offsets. Blocks without any are skipped whole.
+fn non_ascii(text: &str) -> impl Iterator<Item = (usize, char)> {
+    const BLOCK: usize = 32;
+    let blocks = text.as_bytes().chunks(BLOCK).enumerate().filter(|(_, block)| !block.is_ascii());
+    let offsets = blocks.flat_map(|(index, block)| index * BLOCK..index * BLOCK + block.len());
+    offsets.filter_map(|at| Some((at, text.get(at..)?.chars().next().filter(|c| !c.is_ascii())?)))
 }

@@ -1,10 +1,12 @@
 //! Pre-tokenizers: cutting text into the words that tokens stay within.
 
+mod bert;
 mod cuts;
 mod split;
 
 use super::spelling::{SPACE_SIGN, spell_bytes};
 use crate::TokenizerError;
+pub(super) use bert::BertWords;
 pub(super) use cuts::Cuts;
 pub(super) use split::{Behavior, Splitter};
 
@@ -15,6 +17,9 @@ pub(super) struct PreTokenizer(pub Vec<Stage>);
 pub(super) enum Stage {
     Split(Splitter),
     Cut(Cuts),
+    Bert(BertWords),
+    /// Drops whitespace, and makes a piece of each stretch between.
+    Fields,
     /// Writes spaces as [`SPACE_SIGN`].
     SignSpaces,
     /// Puts `space` before each piece that lacks it, or only before the one that begins the text.
@@ -30,11 +35,6 @@ impl Stage {
     /// Makes a piece of each match, and of each gap between matches.
     pub fn isolating(pattern: &str) -> Result<Self, TokenizerError> {
         Splitter::new(pattern, Behavior::Isolated, false).map(Self::Split)
-    }
-
-    /// Makes a piece of each match, and drops the rest.
-    pub fn keeping(pattern: &str) -> Result<Self, TokenizerError> {
-        Splitter::new(pattern, Behavior::Removed, true).map(Self::Split)
     }
 }
 
@@ -55,6 +55,8 @@ fn run(stages: &[Stage], text: &str, is_first: bool, emit: &mut dyn FnMut(&str))
     match stage {
         Stage::Split(splitter) => splitter.split(text, pass_on),
         Stage::Cut(cuts) => cuts.split(text, pass_on),
+        Stage::Bert(words) => words.split(text, pass_on),
+        Stage::Fields => text.split_whitespace().for_each(pass_on),
         Stage::SignSpaces if text.contains(' ') => run(rest, &text.replace(' ', SPACE_SIGN), is_first, emit),
         Stage::Lead { space, only_first } if (is_first || !only_first) && !text.starts_with(space) => {
             run(rest, &[space, text].concat(), is_first, emit);
