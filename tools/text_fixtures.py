@@ -163,8 +163,13 @@ def gguf_variants() -> dict[str, list[Json]]:
             {"model": "gpt2", "pre": "gemma4"},
             {"model": "gpt2", "pre": "sarvam-moe"},
         ],
-        "wordpiece": [{}, {"add_bos_token": False}],
-        "unigram": [{}, {"add_space_prefix": True}, {"remove_extra_whitespaces": True, "add_bos_token": True}],
+        "wordpiece": [{}],
+        # llama-tokenize adds no token at all, not even EOS, unless the file asks for BOS.
+        "unigram": [
+            {"add_eos_token": False},
+            {"add_bos_token": True, "add_space_prefix": True},
+            {"add_bos_token": True, "remove_extra_whitespaces": True},
+        ],
     }
 
 

@@ -10,6 +10,8 @@ fn gguf_flags_decide_what_surrounds_a_text() {
     assert_eq!(around_nothing("byte-level", "add_bos_token", true), [BOS]);
     assert_eq!(around_nothing("byte-level", "add_eos_token", true), [EOS]);
     assert_eq!(around_nothing("sentencepiece", "add_eos_token", true), [BOS, EOS]);
+    assert_eq!(around_nothing("unigram", "add_bos_token", false), [EOS]);
+    assert_eq!(around_nothing("wordpiece", "add_bos_token", false), [BOS, EOS]);
     assert!(around_nothing("sentencepiece", "add_bos_token", false).is_empty());
 }
 
