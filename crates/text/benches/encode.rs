@@ -1,6 +1,6 @@
-//! Milliseconds to encode a text: `cargo bench -p puna-text -- TEXT MODEL...`, with absolute paths.
+//! Milliseconds to encode a text: `cargo bench -p puna-text --bench encode -- TEXT MODEL...`, with absolute paths.
 //!
-//! `tools/tokenizer_speed.py` runs this in turn with llama.cpp.
+//! Without arguments it takes the tests' small vocabularies. `tools/tokenizer_speed.py` runs it in turn with llama.cpp.
 
 use std::error::Error;
 use std::hint::black_box;
@@ -12,6 +12,8 @@ use puna_format::Checkpoint;
 use puna_text::{EncodeOptions, Tokenizer};
 
 const RUNS: usize = 3;
+const SMALL_FILES: [&str; 5] =
+    ["llama-cpp.json", "byte-level.gguf", "sentencepiece.gguf", "wordpiece.gguf", "unigram.gguf"];
 
 /// A clock of this thread's CPU time where Linux offers one, so that a busy machine matters less.
 fn clock(origin: Instant) -> Duration {
@@ -23,11 +25,13 @@ fn clock(origin: Instant) -> Duration {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let mut paths = env::args().skip(1).filter(|argument| argument != "--bench");
-    let text = fs::read_to_string(paths.next().ok_or("give a text file, then GGUF files or model folders")?)?;
-    let origin = Instant::now();
-    for path in paths {
-        let tokenizer = Tokenizer::load(&Checkpoint::open(Path::new(&path))?)?;
+    let mut paths: Vec<_> = env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if paths.is_empty() {
+        paths.extend(SMALL_FILES.map(|name| format!("tests/data/{name}")));
+    }
+    let (text, origin) = (fs::read_to_string(&paths[0])?, Instant::now());
+    for path in &paths[1..] {
+        let tokenizer = Tokenizer::load(&Checkpoint::open(Path::new(path))?)?;
         let (mut best, mut count) = (Duration::MAX, 0);
         for _ in 0..RUNS {
             let began = clock(origin);
