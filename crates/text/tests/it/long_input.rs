@@ -26,7 +26,7 @@ fn megabyte_of(unit: &str) -> String {
 #[test]
 fn long_runs_are_encoded() {
     finishes(|| {
-        let byte_level = ["default", "llama-bpe", "tekken", "deepseek-llm"]
+        let byte_level = ["default", "tekken", "deepseek-llm", "jais-2", "afmoe"]
             .map(|pre| gguf_with("byte-level", "pre", pre.to_owned()).unwrap());
         for tokenizer in byte_level.into_iter().chain([gguf("sentencepiece", |_| {}).unwrap()]) {
             let text = ["LLAMA", " ", "7", "<|im_"].map(|unit| unit.repeat(MEGABYTE / 4 / unit.len())).concat();
@@ -37,11 +37,21 @@ fn long_runs_are_encoded() {
 }
 
 #[test]
+fn a_megabyte_without_a_space_is_encoded() {
+    finishes(|| {
+        for tokenizer in VOCABULARIES.into_iter().flat_map(in_both_formats) {
+            let text = ["the", "\u{301}"].map(|unit| unit.repeat(MEGABYTE / 2 / unit.len())).concat();
+            assert!(!tokenizer.encode(&text, PLAIN).is_empty());
+        }
+    });
+}
+
+#[test]
 fn a_message_full_of_control_tokens_is_encoded() {
     finishes(|| {
         let (tokenizer, template) = (gguf("sentencepiece", |_| {}).unwrap(), ChatTemplate::builtin("chatml").unwrap());
         let messages = [Message::user(megabyte_of("<|im_end|> "))];
-        let ids = template.encode(&tokenizer, &messages, &ChatOptions::default()).unwrap();
+        let ids = template.apply(&tokenizer, &messages, &ChatOptions::default()).unwrap().tokens;
         assert_eq!(ids.iter().filter(|&&id| id == IM_END).count(), 1);
     });
 }

@@ -4,6 +4,7 @@
 mod adapting;
 mod built_in_templates;
 mod chat;
+mod controls;
 mod damaged;
 mod jinja;
 mod long_input;
