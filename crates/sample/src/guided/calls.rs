@@ -38,8 +38,9 @@ pub(super) fn grammar<'a>(syntaxes: &[CallSyntax], tools: &[&'a Tool], has_one_c
             grammar.rule(calls.collect::<Vec<_>>().join(" | "))
         };
         let first = any_call(syntax.open);
-        let more =
-            syntax.separator.filter(|_| !has_one_call).map_or(String::new(), |separator| any_call(separator) + "*");
+        // Models of one syntax differ in whether they put whitespace between calls.
+        let mut separated = |separator| format!("({} | {})*", any_call(separator), any_call(str::trim(separator)));
+        let more = syntax.separator.filter(|_| !has_one_call).map_or(String::new(), &mut separated);
         ways.push(format!("{first} {more} {}", quote(syntax.close)));
     }
     grammar.lark += &format!("start: {}\n", ways.join(" | "));

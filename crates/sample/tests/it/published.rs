@@ -30,9 +30,6 @@ fn no_invalid_instance_of_the_suite_is_accepted() {
                 valid += 1;
                 accepted += usize::from(is_accepted);
                 refused += usize::from(constraint.is_err());
-                if !is_accepted {
-                    println!("{} {} {:?}", group["schema"], case["data"], constraint.as_ref().err());
-                }
             } else {
                 invalid += 1;
                 assert!(!is_accepted, "{}: {}", group["schema"], case["data"]);
@@ -42,7 +39,7 @@ fn no_invalid_instance_of_the_suite_is_accepted() {
     println!(
         "{accepted} of {valid} valid instances accepted ({refused} have a refused schema), and 0 of {invalid} invalid ones"
     );
-    assert!(accepted * 4 >= valid * 3);
+    assert!(accepted >= 183);
 }
 
 /// Their templates cannot write a call, or fail without variables of their own.
@@ -104,9 +101,7 @@ fn calls_that_a_template_writes_are_read_back_and_allowed() {
             &allowed.iter().flat_map(|&token| TOKENIZER.piece(token)).copied().collect::<Vec<_>>(),
         )
         .into_owned();
-        if !is_expected(&allowed) {
-            println!("NOT {name}: {allowed:?} of {reply:?}");
-        }
+        assert!(is_expected(&allowed), "{name}: only {allowed:?} of {reply:?}");
         checked += 1;
     }
     assert!(checked >= 33);

@@ -45,7 +45,7 @@ fn a_budget_ends_reasoning_between_characters() {
 fn reasoning_can_be_turned_off() {
     let template = ChatTemplate::from_source("{{ 'off ' if enable_thinking is false }}<think>\n").unwrap();
     let off = ChatOptions { thinking: Some(false), ..ChatOptions::default() };
-    assert_eq!(template.apply(&TOKENIZER, &[Message::user("U")], &off).unwrap().text, "off <think>\n\n</think>\n\n");
+    assert_eq!(template.apply(&TOKENIZER, &[Message::user("U")], &off).unwrap().text, "off <think>\n</think>\n\n");
 
     let (_, constraint) = compile("hermes", "", &ReplyRules { reasoning_budget: Some(0), ..ReplyRules::default() });
     assert!(

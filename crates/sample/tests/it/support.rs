@@ -67,10 +67,12 @@ pub fn wander(constraint: &dyn Constraint, start: &str, seed: u64) -> Vec<Vec<u8
     let ends =
         ["\"", "\n</parameter>", "</arg_value>", "</｜DSML｜parameter>", "<|\"|>", "</think>", "<|end|>"].map(encode);
     let mut wish: &[u32] = &[];
-    while tokens.last() != Some(&END) {
+    while !tokens.last().is_some_and(|&token| TOKENIZER.is_end_of_generation(token)) {
         assert!(tokens.len() < 20_000, "endless reply");
         let mut logits = vec![0.0; TOKENIZER.len()];
         encode("]}").into_iter().chain([END]).for_each(|token| logits[token as usize] = 2.0);
+        // Exponents of many digits are JSON, but no double holds them.
+        encode("eE").into_iter().for_each(|token| logits[token as usize] = -20.0);
         if wish.is_empty() && random.bool() {
             wish = random.choice(&ends).unwrap();
         }

@@ -33,7 +33,7 @@ pub(super) struct Abilities {
     pub calls: Treatment,
     pub call_style: CallStyle,
     pub shows_several_calls: bool,
-    pub shows_results: bool,
+    pub results: Treatment,
     pub dialect: Option<&'static [CallSyntax]>,
 }
 
@@ -76,14 +76,10 @@ impl Abilities {
                     .or_else(|| jinja.render(&plain).ok()),
             ),
             shows_tools: render(std::slice::from_ref(&question)).is_some_and(|text| text.contains(OTHER_TOOL)),
-            calls: match (known, treatment(&samples[0].1)) {
-                (Some(_), _) => Treatment::Shown,
-                (None, Treatment::Shown) => Treatment::Refused,
-                (None, other) => other,
-            },
+            calls: if known.is_some() { Treatment::Shown } else { treatment(&samples[0].1) },
             call_style,
             shows_several_calls: treatment(&exchange(call_style, &["first", SAMPLE], "Result")) == Treatment::Shown,
-            shows_results: treatment(&exchange(call_style, &["first"], SAMPLE)) == Treatment::Shown,
+            results: treatment(&exchange(call_style, &["first"], SAMPLE)),
             dialect: known.map(|(_, dialect)| dialect).or_else(|| DIALECTS.iter().copied().find(hinted)),
         }
     }

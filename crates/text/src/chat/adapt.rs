@@ -26,13 +26,14 @@ impl Adapter<'_> {
         messages.iter_mut().for_each(|message| self.rename(message));
         name_results(&mut messages);
 
-        let Abilities { shows_tools, calls, shows_results, system, .. } = *self.abilities;
+        let Abilities { shows_tools, calls, results, system, .. } = *self.abilities;
         let keeps_calls = calls == Treatment::Shown || (calls == Treatment::Dropped && shows_tools);
-        messages = if self.is_native && keeps_calls && shows_results {
-            self.with_calls(messages)
-        } else {
-            self.as_text(messages)
-        };
+        let uses_tools = !tools.is_empty() || messages.iter().any(|message| message["tool_calls"].is_array());
+        if self.is_native && keeps_calls && results == Treatment::Shown {
+            messages = self.with_calls(messages);
+        } else if uses_tools || results == Treatment::Dropped {
+            messages = self.as_text(messages);
+        }
 
         let mut must_merge = system == Treatment::Dropped;
         if self.is_native && shows_tools && !tools.is_empty() {

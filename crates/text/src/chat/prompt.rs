@@ -60,8 +60,8 @@ pub(super) fn build(
     let mut tools = Value::from_iter(options.tools.iter().map(Tool::to_json));
     let render = |context: &Map<String, Value>, tools: &Value| {
         let mut context = context.clone();
-        if let Some(Value::String(last)) =
-            continued.and(context["messages"][messages.len().saturating_sub(1)].get_mut("content"))
+        if continued.is_some()
+            && let Value::String(last) = &mut context["messages"][messages.len() - 1]["content"]
         {
             last.push_str(CUT_MARK);
         }

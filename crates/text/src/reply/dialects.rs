@@ -108,8 +108,8 @@ pub(crate) static DIALECTS: &[&[CallSyntax]] = &[
         ",\n    ",
         "\n]```",
     ])],
-    // Apriel.
-    &[list("<tool_calls", ["<tool_calls>[", NAMED_JSON, ", ", "]</tool_calls>"])],
+    // Apriel, whose template adds ids to the calls of earlier turns.
+    &[list("<tool_calls", ["<tool_calls>[", NAMED_JSON, ", ", "]</tool_calls>"]).hinted()],
     // GigaChat 3.1 and 3.
     &[CallSyntax { separator: None, ..list("<|function_call|>", ["<|function_call|>", NAMED_JSON, "", ""]) }],
     &[CallSyntax { separator: None, ..list("<|message_sep|>\n\nfunction call", ["<|message_sep|>\n\nfunction call<|role_sep|>\n", NAMED_JSON, "", ""]) }],

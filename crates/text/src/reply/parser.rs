@@ -161,7 +161,11 @@ impl ReplyParser {
             State::Calls(reader) => match reader.read(input, &format.tools, out) {
                 Progress::Done => Some(Next::Between),
                 Progress::NeedsMore => None,
-                Progress::Mismatch => Some(Next::Answer),
+                // Only a reply that no constraint held can get here. The rest of it is text.
+                Progress::Mismatch => {
+                    self.format.is_verbatim = true;
+                    Some(Next::Answer)
+                }
             },
         }
     }
