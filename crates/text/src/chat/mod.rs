@@ -105,7 +105,7 @@ impl ChatTemplate {
 
     /// One of those that llama.cpp knows by name, such as `chatml`.
     pub fn builtin(name: &str) -> Result<Self, TemplateError> {
-        Self::from_source(&builtin::source(name)?)
+        Self::from_source(builtin::source(name)?)
     }
 
     /// Takes text with a Jinja tag in it as a template, and any other as a built-in name, as `--chat-template` does.

@@ -92,7 +92,7 @@ impl TaggedReader {
 
     fn read_value(&mut self, mut kind: Kind, input: &mut &[u8], shape: &Shape, out: &mut Vec<u8>) -> Option<State> {
         let (end, after) = (self.tags.after.trim(), self.tags.after);
-        let padding = after[..after.len() - after.trim_start().len()].as_bytes();
+        let padding = &after.as_bytes()[..after.len() - after.trim_start().len()];
         let is_whole = loop {
             let is_quoted = matches!(kind, Kind::Json(Quoting::Inside | Quoting::Escaped)) && !input.is_empty();
             match if is_quoted { Progress::Mismatch } else { exact(input, end).consume(input) } {
