@@ -8,6 +8,7 @@ mod inspect;
 mod output;
 mod perplexity;
 mod run;
+mod serve;
 mod text;
 mod tokenize;
 
@@ -31,6 +32,7 @@ const EXAMPLES: &str = "\
 Examples:
   puna run HuggingFaceTB/SmolLM2-360M-Instruct     download a model and chat with it
   puna run model.gguf -p \"Why is the sky blue?\"    answer once
+  puna serve model.gguf                            serve it at http://127.0.0.1:8080
 
 Short aliases also take one dash, as in llama.cpp: -hf, -sys, -no-cnv.";
 
@@ -38,6 +40,8 @@ Short aliases also take one dash, as in llama.cpp: -hf, -sys, -no-cnv.";
 enum Command {
     /// Chat with a model, or answer one prompt
     Run(Box<run::Args>),
+    /// Serve a model over HTTP, with the OpenAI, Anthropic and llama-server APIs
+    Serve(Box<serve::Args>),
     /// Show the tokens of a text
     Tokenize(tokenize::Args),
     /// Describe a model's files, settings and tensors
@@ -78,6 +82,7 @@ fn dispatch() -> anyhow::Result<ExitCode> {
     notices.into_iter().for_each(output::notice);
     match cli.command {
         Some(Command::Run(args)) => return run::run(&args),
+        Some(Command::Serve(args)) => serve::run(*args)?,
         Some(Command::Tokenize(args)) => tokenize::run(&args)?,
         Some(Command::Inspect(args)) => inspect::run(&args)?,
         Some(Command::Bench(args)) => bench::run(&args)?,

@@ -20,9 +20,14 @@ pub(crate) fn layout(shape: CacheShape, CacheTypes { keys, values }: CacheTypes)
     PageLayout { key_width: shape.key_width, value_width: shape.value_width, keys, values }
 }
 
+/// What a page of `group` holds, and so its size in saved state.
+pub fn stored_bytes(group: &MemoryGroup, types: CacheTypes) -> usize {
+    group.layers.iter().map(|&shape| shape.heads * layout(shape, types).bytes()).sum()
+}
+
 /// The memory that each page of `group` takes once it is used.
 pub fn page_bytes(group: &MemoryGroup, types: CacheTypes) -> usize {
-    match group.layers.iter().map(|&shape| shape.heads * layout(shape, types).bytes()).sum() {
+    match stored_bytes(group, types) {
         small if small < 32 * SPREAD => small,
         large => (large.div_ceil(SPREAD) | 1) * SPREAD,
     }
@@ -32,6 +37,7 @@ pub fn page_bytes(group: &MemoryGroup, types: CacheTypes) -> usize {
 pub(crate) struct Cache {
     bytes: Region<u8>,
     page_bytes: usize,
+    stored_bytes: usize,
     /// Where each layer begins in a page, and the size of each of its heads.
     layers: Vec<(usize, usize)>,
 }
@@ -51,7 +57,12 @@ impl Cache {
         };
         let page_bytes = page_bytes(group, types);
         let layers = group.layers.iter().map(place).collect();
-        Ok(Self { bytes: Region::new(pages.saturating_mul(page_bytes))?, page_bytes, layers })
+        Ok(Self {
+            bytes: Region::new(pages.saturating_mul(page_bytes))?,
+            page_bytes,
+            stored_bytes: stored_bytes(group, types),
+            layers,
+        })
     }
 
     /// Where every page has this head.
@@ -67,6 +78,12 @@ impl Cache {
     /// A row for each page.
     pub fn pages_mut(&mut self) -> Grid<'_, u8> {
         Grid::new(&mut self.bytes, self.page_bytes)
+    }
+
+    /// A page without its padding.
+    pub fn stored(&mut self, page: PageId) -> Result<&mut [u8], StageError> {
+        let start = page as usize * self.page_bytes;
+        self.bytes.get_mut(start..start + self.stored_bytes).ok_or(StageError::BadStep("a page is outside the cache"))
     }
 
     pub fn copy_page(&mut self, from: PageId, to: PageId) -> Result<(), StageError> {

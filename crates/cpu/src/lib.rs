@@ -22,7 +22,7 @@ mod values;
 mod weights;
 mod worker;
 
-pub use cache::page_bytes;
+pub use cache::{page_bytes, stored_bytes};
 pub use error::CpuError;
 pub use options::{CacheTypes, CpuOptions, Weights};
 pub use profile::{Operation, Profile};

@@ -15,7 +15,7 @@ pub fn default_threads() -> usize {
     System::current().cores().unwrap_or(logical).clamp(1, logical)
 }
 
-/// The most bytes that the process can hold: the least of RAM and, on Linux, its cgroup and address-space limits.
+/// The most bytes that the process can hold: the least of RAM and, on Linux, its cgroup and resource limits.
 pub fn usable_memory() -> Option<u64> {
     System::current().memory()
 }
@@ -76,14 +76,17 @@ mod linux {
         pub fn memory(&self) -> Option<u64> {
             let ram = self.field("proc/meminfo", "MemTotal").and_then(|text| first_number(&text));
             let limits = self.read("proc/self/limits").unwrap_or_default();
-            let address_space = limits.lines().find_map(|line| first_number(line.strip_prefix("Max address space")?));
+            let limit = |name| limits.lines().find_map(|line| first_number(line.strip_prefix(name)?));
             // Past `memory.high` a process is not killed, but is throttled to a crawl.
             let files = ["memory.max", "memory.high", "memory.limit_in_bytes"];
             let groups = self.cgroups("memory");
             let caps = groups.iter().flat_map(|group| files.map(|file| self.number(group.join(file)))).flatten();
             // Version 1 writes "no limit" as a number near 2^63.
             let caps = caps.filter(|&bytes| bytes < 1 << 62);
-            caps.chain(ram.map(|kibibytes| kibibytes.saturating_mul(1024))).chain(address_space).min()
+            caps.chain(ram.map(|kibibytes| kibibytes.saturating_mul(1024)))
+                .chain(limit("Max address space"))
+                .chain(limit("Max data size"))
+                .min()
         }
 
         pub fn cpu_name(&self) -> Option<String> {

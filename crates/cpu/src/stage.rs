@@ -67,6 +67,10 @@ impl CpuStage {
         Ok(stage)
     }
 
+    fn cache(&mut self, group: usize) -> Result<&mut Cache, StageError> {
+        self.caches.get_mut(group).ok_or(StageError::BadStep("a memory group does not exist"))
+    }
+
     fn execute(&mut self, step: &Step, mut entering: &[f32], leaving: &mut [f32]) {
         let Self { pool, store, tables, .. } = self;
         let isa: Isa = self.options.isa;
@@ -138,7 +142,16 @@ impl Stage for CpuStage {
     }
 
     fn copy_page(&mut self, group: usize, from: PageId, to: PageId) -> Result<(), StageError> {
-        self.caches.get_mut(group).ok_or(StageError::BadStep("a memory group does not exist"))?.copy_page(from, to)
+        self.cache(group)?.copy_page(from, to)
+    }
+
+    fn read_page(&mut self, group: usize, page: PageId) -> Result<Vec<u8>, StageError> {
+        Ok(self.cache(group)?.stored(page)?.to_vec())
+    }
+
+    fn write_page(&mut self, group: usize, page: PageId, bytes: &[u8]) -> Result<(), StageError> {
+        let stored = Some(self.cache(group)?.stored(page)?).filter(|stored| stored.len() == bytes.len());
+        stored.map(|stored| stored.copy_from_slice(bytes)).ok_or(StageError::BadStep("a saved page has the wrong size"))
     }
 
     fn warm_up(&mut self) -> bool {

@@ -2,7 +2,7 @@
 
 use puna_plan::{Capacity, MemoryNeed, PAGE_TOKENS};
 
-use crate::EngineError;
+use crate::{EngineError, Speculation};
 
 /// What an engine needs to know of its stage, and how much it may keep.
 #[derive(Clone, Debug)]
@@ -13,17 +13,23 @@ pub struct Config {
     pub vocabulary_size: usize,
     /// What each memory group reads.
     pub needs: Vec<MemoryNeed>,
-    /// What the stage was made with. `rows` is a step's token budget, and `outputs` the most sequences run at once.
+    /// What the stage was made with. `rows` is a step's token budget, and `outputs` its most rows of logits.
     pub capacity: Capacity,
-    /// Pages of each group kept from finished requests. The latest request's pages are kept even if they are more.
+    /// The most sequences that run at once.
+    pub sequences: usize,
+    /// The most pages of each group kept from finished requests.
     pub cached_pages: usize,
+    /// The most finished requests kept. A look-up compares its prompt with each.
+    pub cached_prefixes: usize,
+    /// How tokens are guessed ahead.
+    pub speculation: Speculation,
 }
 
 impl Config {
     /// Progress rests on this: the oldest sequence can always run, if need be alone.
     pub(crate) fn check(&self) -> Result<(), EngineError> {
         let Capacity { rows, outputs, pages } = &self.capacity;
-        if *outputs == 0 || outputs > rows {
+        if self.sequences == 0 || self.sequences > *outputs || outputs > rows {
             return Err(EngineError::Config("it must allow at least one sequence, and a row for each"));
         }
         let holds_one = |(&need, &pages)| pages >= pages_needed(need, self.context, *rows);

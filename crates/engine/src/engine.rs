@@ -1,16 +1,19 @@
 //! The handles that other threads hold.
 
-use std::sync::Arc;
+use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use flume::Receiver;
 use puna_plan::Stage;
 
+use crate::memory::Memory;
 use crate::scheduler::Scheduler;
 use crate::sequence::{Message, Sequence};
 use crate::worker::{Command, work};
-use crate::{Config, EngineError, Event, PageUse, Request, Vocabulary};
+use crate::{Config, EngineError, Event, PageBytes, PageUse, Request, Status, Vocabulary};
 
 /// A handle on an engine's thread. Dropping the last handle, and the last [`Generation`], frees the stage.
 #[derive(Clone)]
@@ -18,10 +21,16 @@ pub struct Engine(Arc<Shared>);
 
 struct Shared {
     config: Config,
+    status: Arc<Mutex<Status>>,
+    ticket: Ticket,
     /// Declared before the thread, so that it is dropped first: that is what ends the thread.
     commands: Sender<Command>,
     _thread: JoinOnDrop,
 }
+
+/// Each unfinished sequence holds a copy, so their number is the count of references.
+#[derive(Clone, Default)]
+pub(crate) struct Ticket(Arc<()>);
 
 struct JoinOnDrop(Option<JoinHandle<()>>);
 
@@ -39,11 +48,18 @@ impl Engine {
     /// Starts a thread that runs `stage`, which covers a whole plan.
     pub fn start(stage: Box<dyn Stage>, vocabulary: Arc<dyn Vocabulary>, config: Config) -> Result<Self, EngineError> {
         config.check()?;
-        let scheduler = Scheduler::new(stage, vocabulary, config.clone());
+        let status = Arc::default();
+        let scheduler = Scheduler::new(stage, vocabulary, config.clone(), Arc::clone(&status));
         let (commands, inbox) = mpsc::channel();
         let thread = thread::Builder::new().name("puna-engine".into()).spawn(move || work(scheduler, &inbox));
         let thread = thread.map_err(|error| EngineError::Thread(error.to_string()))?;
-        Ok(Self(Arc::new(Shared { config, commands, _thread: JoinOnDrop(Some(thread)) })))
+        Ok(Self(Arc::new(Shared {
+            config,
+            status,
+            ticket: Ticket::default(),
+            commands,
+            _thread: JoinOnDrop(Some(thread)),
+        })))
     }
 
     /// What it was started with.
@@ -59,7 +75,7 @@ impl Engine {
     /// Queues requests so that no step sees some without the others. If one is refused, none is queued.
     pub fn submit_together(&self, requests: impl IntoIterator<Item = Request>) -> Result<Vec<Generation>, EngineError> {
         let prepare = |request| {
-            let (sequence, events) = Sequence::new(request, self.config())?;
+            let (sequence, events) = Sequence::new(request, self.config(), self.0.ticket.clone())?;
             let canceller = sequence.canceller.clone();
             Ok((sequence, Generation { events: Some(events), canceller, _engine: self.clone() }))
         };
@@ -73,6 +89,49 @@ impl Engine {
         let (reply, answer) = mpsc::channel();
         self.0.commands.send(Command::Settle(reply)).map_err(|_| thread_gone())?;
         answer.recv().map_err(|_| thread_gone())?
+    }
+
+    /// What it is doing.
+    pub fn status(&self) -> Status {
+        let status = self.0.status.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Status { unfinished: Arc::strong_count(&self.0.ticket.0) - 1, ..status }
+    }
+
+    /// The length of the longest beginning of `tokens` that the prefix cache has.
+    pub fn cached_length(&self, tokens: &[u32]) -> Result<usize, EngineError> {
+        self.visit(tokens, |memory, tokens| memory.cache.longest(tokens).map_or(0, |(length, _)| length))
+    }
+
+    /// The cached pages of `tokens` from number `first` on, or `None` if the cache does not have them all.
+    pub fn export(&self, tokens: &[u32], first: usize) -> Result<Option<Vec<PageBytes>>, EngineError> {
+        Ok(self.visit(tokens, move |memory, tokens| memory.export(tokens, first))??)
+    }
+
+    /// The reverse of [`export`](Self::export). False if there is no room, or the earlier pages are not cached.
+    pub fn import(&self, tokens: &[u32], first: usize, pages: Vec<PageBytes>) -> Result<bool, EngineError> {
+        Ok(self.visit(tokens, move |memory, tokens| memory.import(tokens, first, &pages))??)
+    }
+
+    /// Takes `tokens` out of the prefix cache, but for a beginning that other sequences share.
+    pub fn forget(&self, tokens: &[u32]) -> Result<(), EngineError> {
+        self.visit(tokens, |memory, tokens| memory.cache.forget(tokens, &mut memory.pages))
+    }
+
+    fn visit<T: Send + 'static>(
+        &self,
+        tokens: &[u32],
+        work: impl FnOnce(&mut Memory, &[u32]) -> T + Send + 'static,
+    ) -> Result<T, EngineError> {
+        let ((reply, answer), tokens) = (mpsc::channel(), tokens.to_vec());
+        let visit = Box::new(move |memory: &mut Memory| drop(reply.send(work(memory, &tokens))));
+        self.0.commands.send(Command::Visit(visit)).map_err(|_| thread_gone())?;
+        answer.recv().map_err(|_| thread_gone())
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").finish_non_exhaustive()
     }
 }
 
@@ -104,17 +163,28 @@ impl Generation {
     pub fn canceller(&self) -> Canceller {
         self.canceller.clone()
     }
+
+    /// Like `next`, without blocking the thread.
+    pub async fn next_async(&mut self) -> Option<Message> {
+        let received = self.events.as_ref()?.recv_async().await;
+        Some(self.deliver(received.ok()))
+    }
+
+    fn deliver(&mut self, received: Option<Message>) -> Message {
+        let message = received.unwrap_or_else(|| Err(thread_gone()));
+        if matches!(message, Ok(Event::Finished(_)) | Err(_)) {
+            self.events = None;
+        }
+        message
+    }
 }
 
 impl Iterator for Generation {
     type Item = Result<Event, EngineError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let message = self.events.as_ref()?.recv().unwrap_or_else(|_| Err(thread_gone()));
-        if matches!(message, Ok(Event::Finished(_)) | Err(_)) {
-            self.events = None;
-        }
-        Some(message)
+        let received = self.events.as_ref()?.recv();
+        Some(self.deliver(received.ok()))
     }
 }
 

@@ -11,6 +11,13 @@ pub enum Event {
     Token(u32, Option<Logprobs>),
     /// More of the reply: whole characters, never empty, and no part of a stop string.
     Text(String),
+    /// How much of the prompt is ready, if that was asked for.
+    Progress {
+        /// Its tokens that are.
+        computed: usize,
+        /// Those of them that came from the prefix cache.
+        cached: usize,
+    },
     /// The last event.
     Finished(Summary),
 }
@@ -40,7 +47,7 @@ pub enum Finish {
 }
 
 /// Counts of tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     /// In the prompt.
     pub prompt: usize,
@@ -48,6 +55,12 @@ pub struct Usage {
     pub cached: usize,
     /// In the reply, with any token that ended it.
     pub generated: usize,
+    /// Guessed ahead.
+    pub drafted: usize,
+    /// Of those, how many were right.
+    pub accepted: usize,
+    /// Dropped from the context by shifts.
+    pub dropped: usize,
 }
 
 /// When things happened, in order. What never happened has the time of `finished`.

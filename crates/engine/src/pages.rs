@@ -101,12 +101,11 @@ impl Pages {
         self.pools[group].used()
     }
 
-    /// Whether a sequence of `tokens` fits beside `others`, with nothing shared and nothing cached.
-    pub fn has_room<'a>(&self, tokens: usize, others: impl Iterator<Item = &'a Tables> + Clone) -> bool {
-        self.pools.iter().enumerate().all(|(group, pool)| {
-            let held: usize = others.clone().map(|tables| tables.in_group(group).len()).sum();
-            held + pages_needed(pool.need, tokens, self.step_rows) <= pool.capacity
-        })
+    /// Whether sequences of these lengths fit together, with nothing shared and nothing cached.
+    pub fn has_room(&self, lengths: impl Iterator<Item = usize> + Clone) -> bool {
+        let needed =
+            |pool: &Pool| lengths.clone().map(|tokens| pages_needed(pool.need, tokens, self.step_rows)).sum::<usize>();
+        self.pools.iter().all(|pool| needed(pool) <= pool.capacity)
     }
 
     /// Makes `positions` writable: adds the pages that are lacking, and copies one that is shared. If a group has too
@@ -140,10 +139,25 @@ impl Pages {
     /// Gives back the pages that no row from `position` on will read.
     pub fn advance(&mut self, tables: &mut Tables, position: usize) {
         for (pool, table) in self.pools.iter_mut().zip(&mut tables.0) {
-            let unread = pool.first_read(position) - table.released;
+            let unread = pool.first_read(position).saturating_sub(table.released);
             table.pages.drain(..unread).for_each(|page| pool.give_back(page));
             table.released += unread;
         }
+    }
+
+    /// Gives back the pages past the first `length` positions.
+    pub fn truncate(&mut self, tables: &mut Tables, length: usize) {
+        for (pool, table) in self.pools.iter_mut().zip(&mut tables.0) {
+            let kept = length.div_ceil(PAGE_TOKENS).saturating_sub(table.released).min(table.pages.len());
+            table.pages.drain(kept..).for_each(|page| pool.give_back(page));
+        }
+    }
+
+    /// Gives back all the pages of one group, as if a window had moved past them.
+    pub fn release_group(&mut self, tables: &mut Tables, group: usize) {
+        let table = &mut tables.0[group];
+        table.released += table.pages.len();
+        table.pages.drain(..).for_each(|page| self.pools[group].give_back(page));
     }
 
     /// Whether `tables` still has all that a sequence needs to go on from `position`, which it once passed.
@@ -151,11 +165,12 @@ impl Pages {
         self.pools.iter().zip(&tables.0).all(|(pool, table)| table.released <= pool.first_read(position))
     }
 
-    /// A second hold on the pages needed to go on from `position`, which [`can_resume`](Self::can_resume) allows.
+    /// A second hold on the pages needed to go on from `position`, or on those of them that `tables` still has.
     pub fn share(&mut self, tables: &Tables, position: usize) -> Tables {
         let share = |(pool, table): (&mut Pool, &Table)| {
-            let released = pool.first_read(position);
-            let slots = released - table.released..position.div_ceil(PAGE_TOKENS) - table.released;
+            let end = position.div_ceil(PAGE_TOKENS);
+            let released = pool.first_read(position).max(table.released).min(end);
+            let slots = released.saturating_sub(table.released)..end.saturating_sub(table.released);
             let pages = table.pages[slots].to_vec();
             pages.iter().for_each(|&page| pool.holders[page as usize] += 1);
             Table { released, pages }

@@ -48,6 +48,10 @@ pub struct Request {
     pub use_cache: bool,
     /// Whether events are sent as they happen. Otherwise they come at the end, and the reader sleeps until then.
     pub stream: bool,
+    /// Whether each step of the prompt is reported.
+    pub progress: bool,
+    /// Instead of ending when the context is full, drop the oldest tokens that follow this many. A prompt is cut alike.
+    pub keep: Option<usize>,
     /// For measurements: wait after this many prompt tokens until nothing else can run, then restart the clock.
     /// Requests submitted together thus fill their caches untimed, and go on in the same step.
     pub barrier: Option<usize>,
@@ -67,6 +71,8 @@ impl Request {
             shown: Arc::default(),
             use_cache: true,
             stream: true,
+            progress: false,
+            keep: None,
             barrier: None,
         }
     }

@@ -5,31 +5,25 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use puna_plan::{Stage, StageError, Step};
+use puna_plan::{PAGE_TOKENS, Stage, StageError, Step};
 
-use crate::pages::Pages;
-use crate::prefix::PrefixCache;
+use crate::draft::Drafter;
+use crate::memory::Memory;
+use crate::prefix::common_length;
 use crate::sequence::Sequence;
-use crate::{Config, EngineError, Finish, Vocabulary};
+use crate::{Config, EngineError, Finish, PageUse, Status, Totals, Vocabulary};
 
-/// The pages of one memory group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PageUse {
-    /// Held by anything.
-    pub used: usize,
-    /// Held by the prefix cache.
-    pub cached: usize,
-}
+/// The rows of prompts in a step that a stream waits for. More would be little faster, and make the stream stutter.
+const PROMPT_ROWS_BESIDE_STREAMS: usize = 64;
 
 pub(crate) struct Scheduler {
     config: Config,
-    stage: Box<dyn Stage>,
+    pub memory: Memory,
     vocabulary: Arc<dyn Vocabulary>,
-    pages: Pages,
-    cache: PrefixCache,
+    drafter: Drafter,
     /// Oldest first, and all older than those waiting.
     running: Vec<Sequence>,
     /// Oldest first. They hold no pages.
@@ -37,22 +31,32 @@ pub(crate) struct Scheduler {
     step: Step,
     logits: Vec<f32>,
     kept: Vec<usize>,
+    totals: Totals,
+    status: Arc<Mutex<Status>>,
 }
 
 impl Scheduler {
-    pub fn new(stage: Box<dyn Stage>, vocabulary: Arc<dyn Vocabulary>, config: Config) -> Self {
-        Self {
-            pages: Pages::new(&config),
-            cache: PrefixCache::new(config.cached_pages),
+    pub fn new(
+        stage: Box<dyn Stage>,
+        vocabulary: Arc<dyn Vocabulary>,
+        config: Config,
+        status: Arc<Mutex<Status>>,
+    ) -> Self {
+        let scheduler = Self {
+            memory: Memory::new(stage, &config),
+            drafter: Drafter::new(config.speculation.clone(), config.vocabulary_size),
             config,
-            stage,
             vocabulary,
             running: Vec::new(),
             waiting: VecDeque::new(),
             step: Step::default(),
             logits: Vec::new(),
             kept: Vec::new(),
-        }
+            totals: Totals::default(),
+            status,
+        };
+        scheduler.publish();
+        scheduler
     }
 
     pub fn add(&mut self, sequences: Vec<Sequence>) {
@@ -63,14 +67,19 @@ impl Scheduler {
         self.running.is_empty() && self.waiting.is_empty()
     }
 
-    /// See [`Stage::warm_up`].
-    pub fn warm_up(&mut self) -> bool {
-        self.stage.warm_up()
+    pub fn page_use(&self) -> Vec<PageUse> {
+        let Memory { pages, cache, .. } = &self.memory;
+        let of_group = |group| PageUse {
+            used: pages.used(group),
+            cached: cache.held(group),
+            capacity: self.config.capacity.pages[group],
+        };
+        pages.groups().map(of_group).collect()
     }
 
-    pub fn page_use(&self) -> Vec<PageUse> {
-        let of_group = |group| PageUse { used: self.pages.used(group), cached: self.cache.held(group) };
-        self.pages.groups().map(of_group).collect()
+    pub fn publish(&self) {
+        let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
+        (status.running, status.pages, status.totals) = (self.running.len(), self.page_use(), self.totals);
     }
 
     /// Runs one step. If the stage refuses it, the running requests fail and those waiting go on.
@@ -84,6 +93,7 @@ impl Scheduler {
 
     /// Fails every request, touching neither the stage nor the pages: after a panic they may be in any state.
     pub fn abandon(&mut self, error: &EngineError) {
+        self.status.lock().unwrap_or_else(PoisonError::into_inner).is_stopped = true;
         self.running.drain(..).chain(self.waiting.drain(..)).for_each(|sequence| sequence.close(Err(error.clone())));
     }
 
@@ -97,45 +107,70 @@ impl Scheduler {
         self.retire();
     }
 
+    /// Closes the sequences that have ended, last of all, so that whoever hears of it finds the status up to date.
     fn retire(&mut self) {
-        for mut sequence in self.running.extract_if(.., |sequence| sequence.outcome.is_some()) {
-            let outcome = sequence.outcome.take().unwrap_or(Ok(Finish::Cancelled));
-            let tables = mem::take(&mut sequence.tables);
-            if outcome.is_ok() && sequence.use_cache && sequence.computed > 0 {
-                self.cache.insert(&sequence.tokens[..sequence.computed], tables, &mut self.pages);
+        let mut ended: Vec<_> = self.running.extract_if(.., |sequence| sequence.outcome.is_some()).collect();
+        for sequence in &mut ended {
+            let (tables, Memory { pages, cache, .. }) = (mem::take(&mut sequence.tables), &mut self.memory);
+            if matches!(sequence.outcome, Some(Ok(_))) && sequence.use_cache {
+                cache.insert(&sequence.tokens[..sequence.computed], tables, pages);
             } else {
-                self.pages.release(tables);
+                pages.release(tables);
             }
+        }
+        self.publish();
+        for mut sequence in ended {
+            let outcome = sequence.outcome.take().unwrap_or(Ok(Finish::Cancelled));
             sequence.close(outcome);
         }
     }
 
     /// Sets each running sequence's rows, and reserves their pages.
     fn schedule(&mut self) -> Result<(), StageError> {
+        while self.admit() {}
+        let mut prompts: Vec<_> = (0..self.running.len()).filter(|&index| !self.reuse_or_wait(index)).collect();
         // A row for each generation comes first, so that a long prompt cannot stall a stream.
         let mut budget = self.config.capacity.rows;
-        for sequence in &mut self.running {
-            sequence.rows = usize::from(sequence.ready() == 1);
-            budget -= sequence.rows;
+        for &index in &prompts {
+            self.running[index].rows = usize::from(self.running[index].ready() == 1);
+            budget -= self.running[index].rows;
         }
+        if self.running.iter().any(|sequence| sequence.is_generating() && sequence.is_streamed()) {
+            budget = budget.min(PROMPT_ROWS_BESIDE_STREAMS);
+        }
+        // Half of the rest goes to the shortest prompts, so that a long one cannot stall those either.
+        prompts.sort_by_key(|&index| self.running[index].ready());
+        budget -= self.give_rows(&prompts, budget / 2);
+        prompts.sort_unstable();
+        self.give_rows(&prompts, budget);
+
         // Pages go in order of age, so whoever is pre-empted has reserved nothing for this step.
         let mut next = 0;
-        let mut may_admit = true;
-        while next < self.running.len() || may_admit && budget > 0 && self.admit() {
-            let sequence = &mut self.running[next];
-            let chunk = (sequence.ready() - sequence.rows).min(budget);
-            sequence.rows += chunk;
-            budget -= chunk;
-            while next < self.running.len() && !self.reserve(next)? {
-                self.pre_empt();
-                may_admit = false;
-            }
-            next += 1;
+        while next < self.running.len() {
+            if self.reserve(next)? { next += 1 } else { self.pre_empt() }
         }
-        self.run_ahead(budget.min(self.config.capacity.outputs - self.running.len()))
+        self.publish();
+        let Config { capacity, .. } = &self.config;
+        let rows: usize = self.running.iter().map(|sequence| sequence.rows).sum();
+        let budget = (capacity.rows - rows).min(capacity.outputs - self.running.len());
+        // A step with prompts in it has no arithmetic to spare.
+        if self.running.iter().all(Sequence::is_generating) {
+            self.drafter.guess(&mut self.running, budget);
+        }
+        self.run_ahead(budget)
     }
 
-    /// Gives up to `budget` more rows, each with its logits, to tokens that are known before their turn.
+    /// Gives out up to `budget` rows in the order of `indexes`, and returns how many.
+    fn give_rows(&mut self, indexes: &[usize], budget: usize) -> usize {
+        indexes.iter().fold(0, |given, &index| {
+            let sequence = &mut self.running[index];
+            let chunk = (sequence.ready() - sequence.rows).min(budget - given);
+            sequence.rows += chunk;
+            given + chunk
+        })
+    }
+
+    /// Gives up to `budget` more rows, each with its logits, to tokens that are known or guessed before their turn.
     fn run_ahead(&mut self, mut budget: usize) -> Result<(), StageError> {
         for index in 0..self.running.len() {
             let sequence = &mut self.running[index];
@@ -151,54 +186,76 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Moves the oldest waiting sequence to the running ones, if there is room for all the tokens that it has so far.
+    /// Moves the oldest waiting sequence to the running ones, if there is room for all the tokens that they have so far.
     fn admit(&mut self) -> bool {
-        let others = self.running.iter().map(|sequence| &sequence.tables);
-        let has_place = self.running.len() < self.config.capacity.outputs;
-        let fits = |sequence: &mut Sequence| has_place && self.pages.has_room(sequence.tokens.len(), others);
+        let lengths = self.running.iter().map(|sequence| sequence.tokens.len());
+        let has_place = self.running.len() < self.config.sequences;
+        let fits =
+            |sequence: &mut Sequence| has_place && self.memory.pages.has_room(lengths.chain([sequence.tokens.len()]));
         let Some(mut sequence) = self.waiting.pop_front_if(fits) else { return false };
-        // The last token is always computed, for its logits.
-        let reusable = &sequence.tokens[..sequence.tokens.len() - 1];
-        if let Some(hit) = sequence.use_cache.then(|| self.cache.find(reusable, &mut self.pages)).flatten() {
-            (sequence.computed, sequence.tables) = hit;
-        }
         sequence.start();
         self.running.push(sequence);
         true
     }
 
-    /// Reserves the pages for a running sequence's rows, at the expense of the prefix cache if need be.
+    /// Lets a sequence that has yet to compute anything begin with what the cache or an older sequence has of it.
+    /// Returns true if it should wait, because an older one is about to have more.
+    fn reuse_or_wait(&mut self, index: usize) -> bool {
+        let (Memory { pages, cache, .. }, (older, rest)) = (&mut self.memory, self.running.split_at_mut(index));
+        let sequence = &mut rest[0];
+        if !sequence.use_cache || !sequence.is_untouched {
+            return false;
+        }
+        // The last token is always computed, for its logits.
+        let reusable = &sequence.tokens[..sequence.tokens.len() - 1];
+        let (mut best, mut coming) = (cache.find(reusable, sequence.computed, pages), 0);
+        for other in older.iter().filter(|other| other.use_cache) {
+            let common = common_length(reusable, &other.tokens);
+            let length = common.min(other.computed);
+            if length > best.as_ref().map_or(sequence.computed, |best| best.0)
+                && pages.can_resume(&other.tables, length)
+            {
+                let shared = (length, pages.share(&other.tables, length));
+                best.replace(shared).into_iter().for_each(|(_, tables)| pages.release(tables));
+            }
+            coming = coming.max(if common > other.computed { common } else { 0 });
+        }
+        if let Some((length, tables)) = best {
+            pages.release(mem::replace(&mut sequence.tables, tables));
+            self.totals.cached_tokens += sequence.skip_to(length) as u64;
+        }
+        coming >= sequence.computed + PAGE_TOKENS / 2
+    }
+
     fn reserve(&mut self, index: usize) -> Result<bool, StageError> {
         let Sequence { tables, computed, rows, .. } = &mut self.running[index];
-        while *rows > 0 && !self.pages.reserve(tables, *computed..*computed + *rows, &mut *self.stage)? {
-            if !self.cache.evict(&mut self.pages) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        self.memory.reserve(tables, *computed..*computed + *rows)
     }
 
     /// Takes the youngest running sequence's pages. It will compute them again, to the same bits.
     fn pre_empt(&mut self) {
         if let Some(mut sequence) = self.running.pop() {
-            self.pages.release(mem::take(&mut sequence.tables));
-            (sequence.computed, sequence.rows) = (0, 0);
+            self.memory.pages.release(mem::take(&mut sequence.tables));
+            (sequence.computed, sequence.rows, sequence.is_untouched) = (0, 0, true);
             self.waiting.push_front(sequence);
+            self.totals.pre_emptions += 1;
         }
     }
 
     fn run(&mut self) -> Result<(), StageError> {
         self.step.clear();
+        let mut prompt_rows = 0;
         for sequence in self.running.iter().filter(|sequence| sequence.rows > 0) {
             let end = (sequence.computed + sequence.rows).min(sequence.tokens.len());
             let ahead = &sequence.upcoming()[..sequence.computed + sequence.rows - end];
             self.step.begin_sequence(sequence.computed, sequence.tables.iter());
             self.step.push_tokens(&sequence.tokens[sequence.computed..end], usize::from(end == sequence.tokens.len()));
             self.step.push_tokens(ahead, ahead.len());
+            prompt_rows += if sequence.is_generating() { 0 } else { sequence.rows };
         }
-        if self.step.sequences().is_empty() {
-            let now = Instant::now();
-            self.running.iter_mut().for_each(|sequence| sequence.pass_barrier(now));
+        let (sequences, rows, began) = (self.step.sequences().len(), self.step.inputs().len(), Instant::now());
+        if sequences == 0 {
+            self.running.iter_mut().for_each(|sequence| sequence.pass_barrier(began));
             return Ok(());
         }
 
@@ -207,24 +264,30 @@ impl Scheduler {
         if self.logits.len() < length {
             self.logits.resize(length, 0.0);
         }
-        self.stage.run(&self.step, &[], &mut self.logits[..length])?;
+        let Memory { stage, pages, .. } = &mut self.memory;
+        stage.run(&self.step, &[], &mut self.logits[..length])?;
+        let elapsed = began.elapsed();
+        self.drafter.time(sequences, rows, elapsed);
+        self.totals.add_step(sequences, (prompt_rows, rows), elapsed);
 
         self.kept.clear();
         let mut results = &self.logits[..length];
         for sequence in self.running.iter_mut().filter(|sequence| sequence.rows > 0) {
-            let (start, end) = (sequence.computed, sequence.computed + mem::take(&mut sequence.rows));
-            let own;
-            (own, results) = results.split_at((end + 1).saturating_sub(sequence.tokens.len()) * width);
-            sequence.computed = end.min(sequence.tokens.len());
-            for logits in own.chunks_exact(width) {
-                if sequence.outcome.is_none() {
-                    sequence.computed = sequence.tokens.len();
-                    sequence.outcome = sequence.extend(logits, &*self.vocabulary).transpose();
-                }
-            }
+            let (start, own);
+            (own, results) =
+                results.split_at((sequence.computed + sequence.rows + 1).saturating_sub(sequence.tokens.len()) * width);
+            start = sequence.computed;
+            sequence.advance(own.chunks_exact(width), &*self.vocabulary, &mut self.totals);
             self.kept.push(sequence.computed - start);
-            self.pages.advance(&mut sequence.tables, sequence.computed);
+            pages.truncate(&mut sequence.tables, sequence.computed);
+            pages.advance(&mut sequence.tables, sequence.computed);
+            if sequence.shift() {
+                let kept = if pages.can_resume(&sequence.tables, sequence.computed) { sequence.computed } else { 0 };
+                let tables = if kept > 0 { pages.share(&sequence.tables, kept) } else { Default::default() };
+                pages.release(mem::replace(&mut sequence.tables, tables));
+                sequence.computed = kept;
+            }
         }
-        self.stage.commit(&self.kept)
+        stage.commit(&self.kept)
     }
 }

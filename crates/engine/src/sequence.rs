@@ -1,19 +1,26 @@
 //! A request in progress: its tokens, how the next is chosen, and when it ends.
 
+use std::mem;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
+use flume::{Receiver, Sender};
 use puna_sample::constraint::Constraint;
-use puna_sample::{Sampler, logprob, top_logprobs};
+use puna_sample::{Sampler, SamplingParams, logprob, top_logprobs};
 
+use crate::draft::Draft;
+use crate::engine::Ticket;
 use crate::pages::Tables;
 use crate::text::TextFilter;
 use crate::{
-    Canceller, Choice, Config, EngineError, Event, Finish, Logprobs, Request, Summary, Timings, Usage, Vocabulary,
+    Canceller, Choice, Config, EngineError, Event, Finish, Logprobs, Request, Summary, Timings, Totals, Usage,
+    Vocabulary,
 };
 
 pub(crate) type Message = Result<Event, EngineError>;
+
+/// A shift must free some tokens and leave some.
+const LEAST_SHIFTABLE: usize = 4;
 
 enum Source {
     Sampler(Box<(Sampler, Option<Box<dyn Constraint>>)>),
@@ -21,30 +28,35 @@ enum Source {
 }
 
 pub(crate) struct Sequence {
-    /// The prompt, then the reply so far.
+    /// The prompt, then the reply so far, less what shifts have dropped.
     pub tokens: Vec<u32>,
     /// How many of them are in the stage's memory.
     pub computed: usize,
     /// How many more the coming step computes.
     pub rows: usize,
+    /// It has computed none of them itself.
+    pub is_untouched: bool,
     pub tables: Tables,
+    pub draft: Draft,
     pub use_cache: bool,
     pub barrier: Option<usize>,
     pub canceller: Canceller,
     /// Set once it has ended, for the scheduler to retire it.
     pub outcome: Option<Result<Finish, EngineError>>,
     source: Source,
-    prompt_tokens: usize,
-    cached_tokens: usize,
+    usage: Usage,
     max_tokens: usize,
     context: usize,
+    keep: Option<usize>,
     logprobs: Option<usize>,
     special: bool,
     shown: Arc<[u32]>,
+    reports_progress: bool,
     text: TextFilter,
     /// The events so far, if they are not streamed.
     unsent: Option<Vec<Event>>,
     sender: Sender<Message>,
+    ticket: Option<Ticket>,
     submitted: Instant,
     started: Option<Instant>,
     prompted: Option<Instant>,
@@ -52,30 +64,18 @@ pub(crate) struct Sequence {
 
 impl Sequence {
     /// Checks a request, so that nothing in it can fail a step that it shares with others.
-    pub fn new(request: Request, config: &Config) -> Result<(Self, Receiver<Message>), EngineError> {
-        let Request {
-            prompt,
-            choice,
-            constraint,
-            max_tokens,
-            stop,
-            logprobs,
-            special,
-            shown,
-            use_cache,
-            stream,
-            barrier,
-        } = request;
+    pub fn new(request: Request, config: &Config, ticket: Ticket) -> Result<(Self, Receiver<Message>), EngineError> {
         let Config { context, vocabulary_size, .. } = *config;
         let check_ids = |tokens: &[u32]| match tokens.iter().find(|&&token| token as usize >= vocabulary_size) {
             Some(&token) => Err(EngineError::UnknownToken { token, vocabulary_size }),
             None => Ok(()),
         };
+        let Request { prompt, max_tokens, keep, .. } = request;
         check_ids(&prompt)?;
-        let runs_ahead = matches!(choice, Choice::Scored(_));
-        let (max_tokens, source) = match choice {
+        let runs_ahead = matches!(request.choice, Choice::Scored(_));
+        let (max_tokens, source) = match request.choice {
             Choice::Sample(params) => {
-                (max_tokens, Source::Sampler(Box::new((Sampler::new(params, vocabulary_size)?, constraint))))
+                (max_tokens, Source::Sampler(Box::new((Sampler::new(params, vocabulary_size)?, request.constraint))))
             }
             Choice::Forced(tokens) | Choice::Scored(tokens) => {
                 check_ids(&tokens)?;
@@ -85,37 +85,45 @@ impl Sequence {
         if prompt.is_empty() {
             return Err(EngineError::EmptyPrompt);
         }
-        if prompt.len() + max_tokens.min(1) > context {
-            return Err(EngineError::PromptTooLong { prompt_tokens: prompt.len(), context });
+        match keep {
+            Some(keep) if keep.saturating_add(LEAST_SHIFTABLE) > context => {
+                return Err(EngineError::KeepsTooMuch { keep, context });
+            }
+            None if prompt.len() + max_tokens.min(1) > context => {
+                return Err(EngineError::PromptTooLong { prompt_tokens: prompt.len(), context });
+            }
+            _ => {}
         }
-        if stop.iter().any(String::is_empty) {
-            return Err(EngineError::EmptyStop);
-        }
-        let (sender, receiver) = mpsc::channel();
-        let sequence = Self {
-            prompt_tokens: prompt.len(),
-            barrier: barrier.map(|position| position.min(prompt.len() - 1)),
+        let (sender, receiver) = flume::unbounded();
+        let mut sequence = Self {
+            usage: Usage { prompt: prompt.len(), ..Usage::default() },
+            barrier: request.barrier.map(|position| position.min(prompt.len() - 1)),
             tokens: prompt,
             computed: 0,
             rows: 0,
+            is_untouched: true,
             tables: Tables::default(),
-            use_cache,
+            draft: Draft::default(),
+            use_cache: request.use_cache,
             canceller: Canceller::default(),
             outcome: None,
             source,
-            cached_tokens: 0,
             max_tokens,
             context,
-            logprobs: logprobs.map(|count| count.min(vocabulary_size)),
-            special,
-            shown,
-            text: TextFilter::new(stop),
-            unsent: (!stream).then(Vec::new),
+            keep,
+            logprobs: request.logprobs.map(|count| count.min(vocabulary_size)),
+            special: request.special,
+            shown: request.shown,
+            reports_progress: request.progress,
+            text: TextFilter::new(request.stop)?,
+            unsent: (!request.stream).then(Vec::new),
             sender,
+            ticket: Some(ticket),
             submitted: Instant::now(),
             started: None,
             prompted: None,
         };
+        sequence.shift();
         Ok((sequence, receiver))
     }
 
@@ -124,19 +132,43 @@ impl Sequence {
         self.barrier.unwrap_or(self.tokens.len()).saturating_sub(self.computed)
     }
 
-    /// Tokens that will follow those that it has, and whose logits it will need.
+    /// Whether all that it has left to compute is its reply's last token.
+    pub fn is_generating(&self) -> bool {
+        self.usage.generated > 0 && self.ready() == 1
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.unsent.is_none()
+    }
+
+    /// How its tokens are drawn, if they are.
+    pub fn sampling(&self) -> Option<&SamplingParams> {
+        if let Source::Sampler(drawing) = &self.source { Some(drawing.0.params()) } else { None }
+    }
+
+    /// How many tokens past those that it has could have their logits used.
+    pub fn most_ahead(&self) -> usize {
+        (self.max_tokens - self.usage.generated).min(self.context - self.tokens.len()).saturating_sub(1)
+    }
+
+    /// Tokens that will or may follow those that it has.
     pub fn upcoming(&self) -> &[u32] {
-        let Source::Known { tokens, runs_ahead: true } = &self.source else { return &[] };
-        let end = self.max_tokens.min(self.context - self.prompt_tokens).saturating_sub(1);
-        tokens.get(self.generated()..end).unwrap_or_default()
+        match &self.source {
+            Source::Known { tokens, runs_ahead: true } => &tokens[self.usage.generated..][..self.most_ahead()],
+            _ => &self.draft.tokens,
+        }
     }
 
     /// Notes that work begins, unless it is only resuming after pre-emption.
     pub fn start(&mut self) {
-        if self.started.is_none() {
-            self.started = Some(Instant::now());
-            self.cached_tokens = self.computed;
-        }
+        self.started.get_or_insert_with(Instant::now);
+    }
+
+    /// Notes that its first `length` tokens need no computing, and returns how many more of its prompt that saves.
+    pub fn skip_to(&mut self, length: usize) -> usize {
+        self.computed = length;
+        let cached = if self.prompted.is_none() { length.max(self.usage.cached) } else { self.usage.cached };
+        cached - mem::replace(&mut self.usage.cached, cached)
     }
 
     pub fn pass_barrier(&mut self, now: Instant) {
@@ -145,25 +177,75 @@ impl Sequence {
         }
     }
 
+    /// Takes the results of its rows. Those after a wrong guess are of no use, and do not count as computed.
+    pub fn advance<'a>(
+        &mut self,
+        results: impl ExactSizeIterator<Item = &'a [f32]>,
+        vocabulary: &dyn Vocabulary,
+        totals: &mut Totals,
+    ) {
+        self.computed = (self.computed + mem::take(&mut self.rows)).min(self.tokens.len());
+        self.is_untouched = false;
+        if self.reports_progress && self.prompted.is_none() {
+            self.emit(Event::Progress { computed: self.computed, cached: self.usage.cached });
+        }
+        let before = self.usage;
+        self.draft.tokens.truncate(results.len().saturating_sub(1));
+        self.usage.drafted += self.draft.tokens.len();
+        for (index, logits) in results.enumerate() {
+            self.computed = self.tokens.len();
+            self.outcome = self.extend(logits, vocabulary).transpose();
+            let is_guessed = self.outcome.is_none() && self.draft.observe(&self.tokens, index);
+            self.usage.accepted += usize::from(is_guessed);
+            if self.outcome.is_some() || (!is_guessed && self.sampling().is_some()) {
+                break;
+            }
+        }
+        self.draft.tokens.clear();
+        totals.generated_tokens += (self.usage.generated - before.generated) as u64;
+        totals.drafted_tokens += (self.usage.drafted - before.drafted) as u64;
+        totals.accepted_tokens += (self.usage.accepted - before.accepted) as u64;
+        totals.longest_sequence = totals.longest_sequence.max(self.tokens.len());
+    }
+
+    /// If the context is full and may be shifted, drops halves of what follows the kept tokens until it is not.
+    ///
+    /// The rest is then computed afresh, so a shifted reply has the bits of a prompt of those tokens.
+    pub fn shift(&mut self) -> bool {
+        let Some(keep) = self.keep.filter(|_| self.tokens.len() >= self.context && self.outcome.is_none()) else {
+            return false;
+        };
+        let half = (self.context - keep) / 2;
+        let dropped = (self.tokens.len() + 1 - self.context).next_multiple_of(half);
+        self.tokens.drain(keep..keep + dropped);
+        self.computed = self.computed.min(keep);
+        self.usage.dropped += dropped;
+        self.draft = Draft::default();
+        if let Source::Sampler(drawing) = &mut self.source {
+            drawing.0.forget(dropped);
+        }
+        true
+    }
+
     /// Appends the token that follows from `logits`, and says whether the reply ends there.
-    pub fn extend(&mut self, logits: &[f32], vocabulary: &dyn Vocabulary) -> Result<Option<Finish>, EngineError> {
+    fn extend(&mut self, logits: &[f32], vocabulary: &dyn Vocabulary) -> Result<Option<Finish>, EngineError> {
         self.prompted.get_or_insert_with(Instant::now);
         if self.max_tokens == 0 {
             return Ok(Some(Finish::MaxTokens));
         }
-        let generated = self.generated();
         let (token, may_end) = match &mut self.source {
             Source::Sampler(drawing) => match &mut **drawing {
                 (sampler, Some(constraint)) => (sampler.sample_within(&mut **constraint, logits, &self.tokens)?, true),
                 (sampler, None) => (sampler.sample(logits, &self.tokens)?, true),
             },
-            Source::Known { tokens, .. } => (tokens[generated], false),
+            Source::Known { tokens, .. } => (tokens[self.usage.generated], false),
         };
         let logprobs = match self.logprobs {
             Some(count) => Some(Logprobs { chosen: logprob(logits, token)?, top: top_logprobs(logits, count)? }),
             None => None,
         };
         self.tokens.push(token);
+        self.usage.generated += 1;
         self.emit(Event::Token(token, logprobs));
 
         let ends = may_end && vocabulary.ends_generation(token);
@@ -177,8 +259,8 @@ impl Sequence {
         Ok(match stop {
             Some(stop) => Some(Finish::Stop(stop)),
             None if ends => Some(Finish::EndToken),
-            None if self.generated() == self.max_tokens => Some(Finish::MaxTokens),
-            None if self.tokens.len() == self.context => Some(Finish::ContextFull),
+            None if self.usage.generated == self.max_tokens => Some(Finish::MaxTokens),
+            None if self.tokens.len() == self.context && self.keep.is_none() => Some(Finish::ContextFull),
             None => None,
         })
     }
@@ -186,19 +268,15 @@ impl Sequence {
     /// Sends whatever is left, and then the outcome.
     pub fn close(mut self, outcome: Result<Finish, EngineError>) {
         let finished = Instant::now();
+        self.ticket = None;
         let text = self.text.flush();
         self.emit_text(text);
-        let usage = Usage { prompt: self.prompt_tokens, cached: self.cached_tokens, generated: self.generated() };
         let [started, prompted] = [self.started, self.prompted].map(|time| time.unwrap_or(finished));
         let timings = Timings { submitted: self.submitted, started, prompted, finished };
-        let last = outcome.map(|finish| Event::Finished(Summary { finish, usage, timings }));
+        let last = outcome.map(|finish| Event::Finished(Summary { finish, usage: self.usage, timings }));
         for message in self.unsent.take().into_iter().flatten().map(Ok).chain([last]) {
             self.send(message);
         }
-    }
-
-    fn generated(&self) -> usize {
-        self.tokens.len() - self.prompt_tokens
     }
 
     fn emit_text(&mut self, text: String) {

@@ -2,40 +2,44 @@
 
 use std::mem;
 
+use puna_text::StopMatcher;
+
+use crate::EngineError;
+
+/// Each stop string is a step of work for each byte of a reply.
+const MOST_STOPS: usize = 1024;
+
 /// Holds back half a character, and text that may yet turn out to begin a stop string.
 pub(crate) struct TextFilter {
-    stops: Vec<String>,
+    stops: StopMatcher,
     bytes: Vec<u8>,
-    held: String,
 }
 
 impl TextFilter {
-    pub fn new(stops: Vec<String>) -> Self {
-        Self { stops, bytes: Vec::new(), held: String::new() }
+    pub fn new(stops: Vec<String>) -> Result<Self, EngineError> {
+        if stops.iter().any(String::is_empty) {
+            return Err(EngineError::EmptyStop);
+        }
+        if stops.len() > MOST_STOPS || stops.iter().map(String::len).sum::<usize>() > MOST_STOPS * 1024 {
+            return Err(EngineError::TooManyStops(MOST_STOPS));
+        }
+        Ok(Self { stops: StopMatcher::new(stops), bytes: Vec::new() })
     }
 
     /// Takes the bytes that `append` adds. Returns the text that is now certain, and any stop string that ends it.
     pub fn push(&mut self, append: impl FnOnce(&mut Vec<u8>)) -> (String, Option<String>) {
         append(&mut self.bytes);
-        let whole = self.bytes.len() - unfinished_character(&self.bytes);
-        self.held.push_str(&String::from_utf8_lossy(&self.bytes[..whole]));
-        self.bytes.drain(..whole);
-
-        // The first to end wins, so the result does not depend on how tokens divide the text.
-        let found = self.stops.iter().filter_map(|stop| Some((self.held.find(stop)?, stop)));
-        if let Some((start, stop)) = found.min_by_key(|&(start, stop)| (start + stop.len(), start)) {
-            self.bytes.clear();
-            self.held.truncate(start);
-            return (mem::take(&mut self.held), Some(stop.clone()));
-        }
-        let begins_stop = |&start: &usize| self.stops.iter().any(|stop| stop.starts_with(&self.held[start..]));
-        let certain = self.held.char_indices().map(|(start, _)| start).find(begins_stop).unwrap_or(self.held.len());
-        (self.held.drain(..certain).collect(), None)
+        let (whole, mut text) = (self.bytes.len() - unfinished_character(&self.bytes), String::new());
+        let stop = self.stops.push(&String::from_utf8_lossy(&self.bytes[..whole]), &mut text).map(String::from);
+        self.bytes.drain(..if stop.is_some() { self.bytes.len() } else { whole });
+        (text, stop)
     }
 
     /// Whatever was held back, with U+FFFD for half a character.
     pub fn flush(&mut self) -> String {
-        mem::take(&mut self.held) + &String::from_utf8_lossy(&mem::take(&mut self.bytes))
+        let mut text = String::new();
+        self.stops.finish(&mut text);
+        text + &String::from_utf8_lossy(&mem::take(&mut self.bytes))
     }
 }
 

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 
+use crate::memory::Memory;
 use crate::scheduler::Scheduler;
 use crate::sequence::Sequence;
 use crate::{EngineError, PageUse};
@@ -12,6 +13,8 @@ pub(crate) enum Command {
     Submit(Vec<Sequence>),
     /// Asks for an answer once there is nothing left to do.
     Settle(Sender<Result<Vec<PageUse>, EngineError>>),
+    /// Work to do between two steps.
+    Visit(Box<dyn FnOnce(&mut Memory) + Send>),
 }
 
 /// Serves commands until their sender is dropped. After a panic, every request gets an error.
@@ -23,6 +26,7 @@ pub(crate) fn work(mut scheduler: Scheduler, commands: &Receiver<Command>) {
         match command {
             Command::Submit(sequences) => sequences.into_iter().for_each(|sequence| sequence.close(Err(error.clone()))),
             Command::Settle(reply) => drop(reply.send(Err(error.clone()))),
+            Command::Visit(_) => {}
         }
     }
 }
@@ -40,8 +44,12 @@ fn serve(scheduler: &mut Scheduler, commands: &Receiver<Command>) {
         match command {
             Ok(Command::Submit(sequences)) => scheduler.add(sequences),
             Ok(Command::Settle(reply)) => settling.push(reply),
+            Ok(Command::Visit(visit)) => {
+                visit(&mut scheduler.memory);
+                scheduler.publish();
+            }
             Err(TryRecvError::Disconnected) => return,
-            Err(TryRecvError::Empty) if scheduler.is_idle() => is_cold = scheduler.warm_up(),
+            Err(TryRecvError::Empty) if scheduler.is_idle() => is_cold = scheduler.memory.stage.warm_up(),
             Err(TryRecvError::Empty) => scheduler.step(),
         }
     }

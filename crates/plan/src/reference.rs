@@ -6,8 +6,8 @@ use std::ops::Range;
 use puna_format::Tensor;
 
 use crate::{
-    Activation, Attention, CacheId, Capacity, Coordinates, Input, Linear, Op, PAGE_TOKENS, PageId, Plan, Rope, Stage,
-    StageError, Step, StepLimits, ValueId,
+    Activation, Attention, CacheId, CacheShape, Capacity, Coordinates, Input, Linear, Op, PAGE_TOKENS, PageId, Plan,
+    Rope, Stage, StageError, Step, StepLimits, ValueId,
 };
 
 type Row = Vec<f32>;
@@ -50,10 +50,21 @@ impl Reference {
         }
     }
 
+    /// Goes through a page of each layer in a group.
+    fn visit_numbers(&mut self, group: usize, page: PageId, mut visit: impl FnMut(&mut f32)) {
+        for (layer, &shape) in self.plan.memory().get(group).into_iter().flat_map(|group| &group.layers).enumerate() {
+            let page = self
+                .pages
+                .entry((CacheId { group, layer }, page))
+                .or_insert_with(|| std::array::from_fn(|_| blank(shape)));
+            page.iter_mut().flat_map(|(keys, values)| keys.iter_mut().chain(values)).for_each(&mut visit);
+        }
+    }
+
     fn attend(&mut self, attention: &Attention, step: &Step, values: &HashMap<ValueId, Vec<Row>>) -> Vec<Row> {
         let Attention { query, key, value, heads, scale, mask, cache } = *attention;
         let shape = self.plan.memory()[cache.group].layers[cache.layer];
-        let blank = (vec![0.0; shape.heads * shape.key_width], vec![0.0; shape.heads * shape.value_width]);
+        let blank = blank(shape);
         let mut result = Vec::new();
         for sequence in step.sequences() {
             let table = step.table(sequence, cache.group);
@@ -112,6 +123,25 @@ impl Stage for Reference {
         self.pages.extend(copies);
         Ok(())
     }
+
+    fn read_page(&mut self, group: usize, page: PageId) -> Result<Vec<u8>, StageError> {
+        let mut bytes = Vec::new();
+        self.visit_numbers(group, page, |number| bytes.extend(number.to_le_bytes()));
+        Ok(bytes)
+    }
+
+    fn write_page(&mut self, group: usize, page: PageId, bytes: &[u8]) -> Result<(), StageError> {
+        if bytes.len() != self.read_page(group, page)?.len() {
+            return Err(StageError::BadStep("a saved page has the wrong size"));
+        }
+        let mut numbers = bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
+        self.visit_numbers(group, page, |number| *number = numbers.next().unwrap_or_default());
+        Ok(())
+    }
+}
+
+fn blank(shape: CacheShape) -> (Row, Row) {
+    (vec![0.0; shape.heads * shape.key_width], vec![0.0; shape.heads * shape.value_width])
 }
 
 fn decode_row(matrix: &Tensor, row: usize) -> Row {

@@ -43,6 +43,12 @@ pub trait Stage: Send {
     /// Copies a page, so that a sequence can write to one that it shared.
     fn copy_page(&mut self, group: usize, from: PageId, to: PageId) -> Result<(), StageError>;
 
+    /// A page's bytes, in the stage's own layout. Saved state holds them, so that layout is a file format.
+    fn read_page(&mut self, group: usize, page: PageId) -> Result<Vec<u8>, StageError>;
+
+    /// Fills a page with what [`read_page`](Self::read_page) gave for the same plan and settings.
+    fn write_page(&mut self, group: usize, page: PageId, bytes: &[u8]) -> Result<(), StageError>;
+
     /// Does a few milliseconds of the set-up that was put off to reach the first token sooner, and says whether any
     /// is left. It changes speed, never results. Call it when there is no step to run.
     fn warm_up(&mut self) -> bool {

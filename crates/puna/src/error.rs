@@ -51,6 +51,10 @@ pub enum ErrorKind {
         /// What there is.
         available_bytes: u64,
     },
+    /// Saved state is damaged, or belongs to another model.
+    BadState,
+    /// A file of saved state, or the cache folder, cannot be read or written.
+    Io,
     /// The engine failed.
     Internal,
 }
@@ -122,7 +126,9 @@ impl Error {
         let kind = match error {
             PromptTooLong { prompt_tokens, context } => ErrorKind::PromptTooLong { prompt_tokens, context },
             Sample(SampleError::InvalidLogit { .. }) => ErrorKind::BadModel,
-            EmptyPrompt | UnknownToken { .. } | EmptyStop | Sample(_) => ErrorKind::InvalidInput,
+            EmptyPrompt | UnknownToken { .. } | EmptyStop | TooManyStops(_) | KeepsTooMuch { .. } | Sample(_) => {
+                ErrorKind::InvalidInput
+            }
             Stage(_) | Config(_) | Thread(_) | Stopped(_) => ErrorKind::Internal,
         };
         Self::new(kind, error)

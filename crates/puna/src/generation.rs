@@ -6,6 +6,7 @@ use std::iter::FusedIterator;
 use std::time::Duration;
 
 use crate::reader::Reader;
+use crate::state::Keeper;
 use crate::{Error, ErrorKind, Message, Result, ToolCall};
 
 /// A request in progress: an iterator that blocks for each [`Event`], and ends after [`Event::Finished`] or an error.
@@ -16,6 +17,8 @@ pub struct Generation {
     source: puna_engine::Generation,
     reader: Reader,
     ready: VecDeque<Event>,
+    /// The tokens so far, if a cache folder is to get them.
+    keeping: Option<(Keeper, Vec<u32>)>,
 }
 
 /// One piece of news about a request.
@@ -32,6 +35,14 @@ pub enum Event {
     ToolCall(ToolCall),
     /// More of the latest call's arguments.
     ToolArguments(String),
+    /// How much of the prompt is ready, if the request asked for [`progress`](crate::Request::progress).
+    #[non_exhaustive]
+    Progress {
+        /// Its tokens that are.
+        computed: usize,
+        /// Those of them that an earlier request had computed.
+        cached: usize,
+    },
     /// The last event.
     Finished(Summary),
 }
@@ -88,6 +99,14 @@ pub struct Summary {
     pub cached_tokens: usize,
     /// Tokens in the reply, with any that ended it.
     pub generated_tokens: usize,
+    /// Tokens that were guessed ahead.
+    pub drafted_tokens: usize,
+    /// Of those, how many were right.
+    pub accepted_tokens: usize,
+    /// Tokens that [context shifts](crate::Request::context_shift) dropped.
+    pub dropped_tokens: usize,
+    /// How long it waited for its turn.
+    pub queue_time: Duration,
     /// From the start of work to the first token.
     pub prompt_time: Duration,
     /// From the first token to the last.
@@ -130,6 +149,7 @@ impl Gatherer {
     /// Returns the reply at its last event.
     pub fn add(&mut self, event: Event) -> Option<Reply> {
         match event {
+            Event::Progress { .. } => {}
             Event::Token(token) => self.tokens.push(token),
             Event::Text(more) => self.text.push_str(&more),
             Event::Reasoning(more) => self.reasoning.push_str(&more),
@@ -156,8 +176,30 @@ impl Canceller {
 }
 
 impl Generation {
-    pub(crate) fn new(source: puna_engine::Generation, reader: Reader) -> Self {
-        Self { source, reader, ready: VecDeque::new() }
+    pub(crate) fn new(source: puna_engine::Generation, reader: Reader, keeping: Option<(Keeper, Vec<u32>)>) -> Self {
+        Self { source, reader, ready: VecDeque::new(), keeping }
+    }
+
+    /// Like [`next`](Iterator::next), without blocking the thread. It works on any async runtime.
+    pub async fn next_async(&mut self) -> Option<Result<Event>> {
+        while self.ready.is_empty() {
+            let event = self.source.next_async().await?;
+            if let Err(error) = self.take(event) {
+                return Some(Err(error));
+            }
+        }
+        self.ready.pop_front().map(Ok)
+    }
+
+    fn take(&mut self, event: Result<puna_engine::Event, puna_engine::EngineError>) -> Result<()> {
+        let event = event.map_err(Error::engine)?;
+        match (&event, &mut self.keeping) {
+            (puna_engine::Event::Token(token, _), Some((_, tokens))) => tokens.push(*token),
+            (puna_engine::Event::Finished(_), Some((keeper, tokens))) => keeper.keep(std::mem::take(tokens)),
+            _ => {}
+        }
+        self.reader.read(event, &mut self.ready);
+        Ok(())
     }
 
     /// Waits for the end, and gathers the events not yet read.
@@ -182,9 +224,9 @@ impl Iterator for Generation {
 
     fn next(&mut self) -> Option<Self::Item> {
         while self.ready.is_empty() {
-            match self.source.next()? {
-                Ok(event) => self.reader.read(event, &mut self.ready),
-                Err(error) => return Some(Err(Error::engine(error))),
+            let event = self.source.next()?;
+            if let Err(error) = self.take(event) {
+                return Some(Err(error));
             }
         }
         self.ready.pop_front().map(Ok)

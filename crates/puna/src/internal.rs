@@ -5,7 +5,8 @@ pub use puna_cpu::{Operation, Profile};
 use puna_engine::Engine;
 
 pub use crate::generation::Gatherer;
-use crate::{LoadOptions, Model, Result};
+pub use crate::prepare::Prepared;
+use crate::{Generation, LoadOptions, Model, Request, Result};
 
 /// Checks whatever needs no model, before one is downloaded.
 pub fn check(options: &LoadOptions) -> Result<()> {
@@ -21,6 +22,36 @@ pub fn profiled(mut options: LoadOptions, profile: Profile) -> LoadOptions {
 /// The engine that serves the model's requests.
 pub fn engine(model: &Model) -> &Engine {
     &model.0.engine
+}
+
+/// Checks a request and lays out its prompt, which can take a while.
+pub fn prepare(model: &Model, request: Request) -> Result<Prepared> {
+    crate::prepare::prepare(model, request)
+}
+
+/// A chat's prompt, for display.
+pub fn prompt_text(model: &Model, request: &Request) -> Result<String> {
+    Ok(crate::prepare::lay_out(model, request)?.text)
+}
+
+/// Starts all of the requests, or none.
+pub fn submit(model: &Model, requests: Vec<Prepared>) -> Result<Vec<Generation>> {
+    model.submit(requests)
+}
+
+/// Waits until the cache folder, if there is one, has all finished requests.
+pub fn flush(model: &Model) {
+    model.0.folder.iter().for_each(|folder| folder.flush());
+}
+
+/// The tokenizer, with all that it can do.
+pub fn tokenizer(model: &Model) -> &puna_text::Tokenizer {
+    &model.0.tokenizer.0
+}
+
+/// The source of the chat template, if it has a sound one.
+pub fn template_source(model: &Model) -> Option<&str> {
+    model.template().ok().map(puna_text::ChatTemplate::source)
 }
 
 /// How large the model is.

@@ -21,6 +21,7 @@ mod error;
 mod generation;
 #[doc(hidden)]
 pub mod internal;
+mod load;
 mod memory;
 mod message;
 mod model;
@@ -30,6 +31,7 @@ mod reader;
 mod request;
 mod sampling;
 mod source;
+mod state;
 mod tokenizer;
 mod tools;
 

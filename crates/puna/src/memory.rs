@@ -11,6 +11,12 @@ const OVERHEAD_BYTES: u64 = 150_000_000;
 /// A default context is not shrunk below this: it is better to be refused.
 const LEAST_DEFAULT_CONTEXT: usize = 256;
 
+/// Rows of logits in a step, for guesses and known tokens besides each sequence's own.
+const OUTPUT_ROWS: usize = 64;
+
+/// The prefix cache's budget by default, unless one context is more.
+const USUAL_CACHE_BYTES: u64 = 2 << 30;
+
 /// What a model asks of memory.
 pub(crate) struct Demand {
     pub weight_bytes: u64,
@@ -22,6 +28,8 @@ pub(crate) struct Demand {
     pub context: Option<usize>,
     pub parallel: usize,
     pub step_tokens: usize,
+    /// The prefix cache's budget, if the user chose it. The pool then grows by as much.
+    pub prefix_cache_bytes: Option<u64>,
 }
 
 /// What it gets.
@@ -31,6 +39,9 @@ pub(crate) struct Grant {
     pub holds_weights: bool,
     pub context: usize,
     pub capacity: Capacity,
+    pub sequences: usize,
+    /// The prefix cache's budget for each group.
+    pub cached_pages: usize,
 }
 
 impl Demand {
@@ -68,14 +79,22 @@ impl Demand {
 
         // Requests share one pool, and wait or are pre-empted when it is full, so it need not hold all their contexts.
         let sequences = self.parallel.min(self.step_tokens);
-        let pool_bytes = needed.saturating_mul(sequences as u64).min(room / 4 * 3).max(needed);
+        let pool_bytes = needed.saturating_mul(sequences as u64).saturating_add(self.prefix_cache_bytes.unwrap_or(0));
+        let pool_bytes = pool_bytes.min(room / 4 * 3).max(needed);
         let pages = |&(need, _): &(MemoryNeed, u64)| {
             let one_context = pages_needed(need, context, self.step_tokens) as u128;
             (one_context * u128::from(pool_bytes) / u128::from(needed.max(1))) as usize
         };
         let rows = self.step_tokens.min(context.saturating_mul(sequences));
-        let capacity = Capacity { rows, outputs: sequences, pages: self.groups.iter().map(pages).collect() };
-        Ok(Grant { holds_weights, context, capacity })
+        let capacity = Capacity {
+            rows,
+            outputs: sequences.max(OUTPUT_ROWS).min(rows),
+            pages: self.groups.iter().map(pages).collect(),
+        };
+        let page_bytes = self.groups.iter().map(|(_, bytes)| bytes).sum::<u64>().max(1);
+        let usual = (USUAL_CACHE_BYTES / page_bytes).max(context.div_ceil(PAGE_TOKENS) as u64);
+        let cached_pages = self.prefix_cache_bytes.map_or(usual, |bytes| bytes / page_bytes) as usize;
+        Ok(Grant { holds_weights, context, capacity, sequences, cached_pages })
     }
 
     fn cache_bytes(&self, context: usize) -> u64 {
@@ -118,6 +137,7 @@ mod tests {
             context: None,
             parallel: 4,
             step_tokens: 512,
+            prefix_cache_bytes: None,
         }
     }
 
@@ -126,7 +146,10 @@ mod tests {
         let grant = demand().grant(100 * GB).unwrap();
         assert!(grant.holds_weights);
         assert_eq!(grant.context, 8000);
-        assert_eq!(grant.capacity, Capacity { rows: 512, outputs: 4, pages: vec![1000] });
+        assert_eq!(grant.capacity, Capacity { rows: 512, outputs: 64, pages: vec![1000] });
+        assert_eq!(grant.cached_pages, 250);
+        let chosen = Demand { prefix_cache_bytes: Some(GB), ..demand() }.grant(100 * GB).unwrap();
+        assert_eq!((chosen.cached_pages, chosen.capacity.pages), (31, vec![1031]));
     }
 
     #[test]

@@ -1,44 +1,17 @@
-//! Wires a checkpoint, a back end and the engine together.
+//! A loaded model, and how requests start.
 
 use std::fmt;
 use std::sync::Arc;
 
-use puna_cpu::{CpuStage, Isa, Weights, machine, page_bytes};
-use puna_engine::{Config, Engine};
-use puna_format::Settings;
-use puna_plan::PAGE_TOKENS;
-use puna_sample::SamplingParams;
-use puna_sample::constraint::Compiler;
 use puna_text::ChatTemplate;
 
-use crate::internal::Size;
-use crate::memory::Demand;
-use crate::prepare::{lay_out, prepare};
-use crate::tokenizer::Pieces;
-use crate::{Error, ErrorKind, Generation, LoadOptions, Request, Result, Source, Tokenizer, defaults};
-
-/// How much of finished requests is kept for later ones that begin alike, besides all of the latest.
-const PREFIX_CACHE_TOKENS: usize = 4096;
-
-/// Assumed where the system does not say how much memory it has.
-const ASSUMED_MEMORY_BYTES: u64 = 1 << 37;
+use crate::load::Loaded;
+use crate::prepare::{Prepared, lay_out, prepare};
+use crate::{Error, Generation, LoadOptions, Request, Result, Source, Tokenizer};
 
 /// A loaded model. Clones share it, and it is freed with the last clone and the last [`Generation`].
 #[derive(Clone)]
 pub struct Model(pub(crate) Arc<Loaded>);
-
-pub(crate) struct Loaded {
-    pub engine: Engine,
-    pub size: Size,
-    pub isa: Isa,
-    tokenizer: Tokenizer,
-    pub constraints: Compiler,
-    /// A broken template fails only the requests that need it.
-    template: Option<Result<ChatTemplate>>,
-    pub sampling: SamplingParams,
-    architecture: String,
-    trained_context: usize,
-}
 
 impl Model {
     /// Loads a model from a path, a URL or `owner/repo[:TYPE]`, downloading it if need be.
@@ -48,59 +21,7 @@ impl Model {
 
     /// Like [`load`](Self::load), with options.
     pub fn load_with(source: impl Into<Source>, options: &LoadOptions) -> Result<Self> {
-        let mut cpu = options.for_cpu()?;
-        let chosen_template = options.chat_template.as_deref().map(ChatTemplate::from_name_or_source);
-        let chosen_template = chosen_template.transpose().map_err(Error::template)?;
-
-        let checkpoint = options.open(source.into())?;
-        let puna_models::Model { plan, architecture, trained_context } =
-            puna_models::build(&checkpoint, &options.overrides).map_err(|error| options.blame(Error::model(error)))?;
-        let tokenizer = Tokenizer::of(&checkpoint).map_err(|error| options.blame(error))?;
-        let template = chosen_template.map(Ok).or_else(|| ChatTemplate::load(&checkpoint).transpose());
-        let sampling = defaults::sampling(checkpoint.settings())?;
-        if let Settings::Gguf(metadata) = checkpoint.settings()
-            && let Some(key) = metadata.unread().next()
-        {
-            let cure = "check its spelling against `puna inspect`";
-            return Err(Error::invalid(format!("overriding {key:?} has no effect on this model; {cure}")));
-        }
-        let size = Size::of(&checkpoint);
-        drop(checkpoint);
-
-        let demand = Demand {
-            weight_bytes: size.bytes,
-            must_hold_weights: cpu.weights == Weights::Loaded,
-            groups: plan.memory().iter().map(|group| (group.need, page_bytes(group, cpu.cache) as u64)).collect(),
-            trained_context,
-            context: options.overrides.context,
-            parallel: options.parallel,
-            step_tokens: options.step_tokens,
-        };
-        let grant = demand.grant(machine::usable_memory().unwrap_or(ASSUMED_MEMORY_BYTES))?;
-        if !grant.holds_weights {
-            cpu.weights = Weights::Mapped;
-        }
-        let stage = CpuStage::new(&plan, 0..plan.nodes().len(), grant.capacity.clone(), &cpu)
-            .map_err(|error| Error::new(ErrorKind::Unsupported, error))?;
-        let config = Config {
-            context: grant.context,
-            vocabulary_size: plan.output_width(),
-            needs: plan.memory().iter().map(|group| group.need).collect(),
-            capacity: grant.capacity,
-            cached_pages: PREFIX_CACHE_TOKENS / PAGE_TOKENS,
-        };
-        let pieces = Arc::new(Pieces(tokenizer.0.clone()));
-        Ok(Self(Arc::new(Loaded {
-            engine: Engine::start(Box::new(stage), pieces, config).map_err(Error::engine)?,
-            size,
-            isa: cpu.isa,
-            constraints: Compiler::new(tokenizer.0.clone(), plan.output_width()),
-            tokenizer,
-            template: template.map(|template| template.map_err(Error::template)),
-            sampling,
-            architecture,
-            trained_context,
-        })))
+        Ok(Self(Arc::new(Loaded::new(source.into(), options)?)))
     }
 
     /// Starts a request and returns at once. All requests in progress are batched together.
@@ -112,9 +33,23 @@ impl Model {
     /// # Ok::<(), puna::Error>(())
     /// ```
     pub fn generate(&self, request: Request) -> Result<Generation> {
-        let prepared = prepare(self, request)?;
-        let reader = prepared.reader();
-        Ok(Generation::new(self.0.engine.submit(prepared.work).map_err(Error::engine)?, reader))
+        Ok(self.submit(vec![prepare(self, request)?])?.remove(0))
+    }
+
+    /// Starts all of the requests, or none.
+    pub(crate) fn submit(&self, requests: Vec<Prepared>) -> Result<Vec<Generation>> {
+        let keeper = self.0.folder.as_ref().map(|folder| &folder.keeper);
+        let keeping = |request: &Prepared| {
+            keeper.filter(|_| request.work.use_cache).map(|keeper| (keeper.clone(), request.work.prompt.clone()))
+        };
+        let readers: Vec<_> = requests.iter().map(|request| (request.reader(), keeping(request))).collect();
+        let sources =
+            self.0.engine.submit_together(requests.into_iter().map(|request| request.work)).map_err(Error::engine)?;
+        Ok(sources
+            .into_iter()
+            .zip(readers)
+            .map(|(source, (reader, keeping))| Generation::new(source, reader, keeping))
+            .collect())
     }
 
     /// The tokens that the model would be given for `request`, after any chat template.

@@ -33,6 +33,12 @@ pub struct LoadOptions {
     pub(crate) download_folder: Option<PathBuf>,
     pub(crate) hub_token: Option<Opaque<String>>,
     pub(crate) on_download: Option<Opaque<Listener>>,
+    pub(crate) prefix_cache_bytes: Option<u64>,
+    pub(crate) cache_folder: Option<(PathBuf, u64)>,
+    pub(crate) on_cache_fault: Option<Opaque<FaultListener>>,
+    pub(crate) lookup: bool,
+    pub(crate) draft_model: Option<Source>,
+    pub(crate) draft_tokens: usize,
     threads: Option<usize>,
     prompt_threads: Option<usize>,
     lock_memory: bool,
@@ -43,6 +49,7 @@ pub struct LoadOptions {
 }
 
 type Listener = Arc<dyn Fn(Download<'_>) + Send + Sync>;
+pub(crate) type FaultListener = Arc<dyn Fn(&Error) + Send + Sync>;
 
 /// Something that cannot be printed, or must not be.
 #[derive(Clone)]
@@ -93,6 +100,12 @@ impl Default for LoadOptions {
             download_folder: None,
             hub_token: None,
             on_download: None,
+            prefix_cache_bytes: None,
+            cache_folder: None,
+            on_cache_fault: None,
+            lookup: true,
+            draft_model: None,
+            draft_tokens: 16,
             threads: None,
             prompt_threads: None,
             lock_memory: false,
@@ -163,6 +176,40 @@ impl LoadOptions {
     /// How the attention cache stores values, by the type's GGUF name. The default is `f16`.
     pub fn cache_value_type(self, name: impl Into<String>) -> Self {
         Self { value_type: Some(name.into()), ..self }
+    }
+
+    /// The most memory for what finished requests computed, which later ones that begin alike reuse.
+    ///
+    /// By default it is 2 GiB or one context, whichever is more, out of the pool that requests share.
+    pub fn prefix_cache_bytes(self, bytes: u64) -> Self {
+        Self { prefix_cache_bytes: Some(bytes), ..self }
+    }
+
+    /// Also keeps prefixes in this folder, in up to `most_bytes`, so that they outlive the process.
+    ///
+    /// Loading then reads all the weights once, to tie the files to the model.
+    pub fn cache_folder(self, folder: impl Into<PathBuf>, most_bytes: u64) -> Self {
+        Self { cache_folder: Some((folder.into(), most_bytes)), ..self }
+    }
+
+    /// Is told when a file of the cache folder is damaged or cannot be written, which fails no request.
+    pub fn on_cache_fault(self, listener: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        Self { on_cache_fault: Some(Opaque(Arc::new(listener))), ..self }
+    }
+
+    /// Whether to guess tokens ahead where a reply repeats earlier text, as by default. It never changes a reply.
+    pub fn prompt_lookup(self, lookup: bool) -> Self {
+        Self { lookup, ..self }
+    }
+
+    /// A smaller model with the same vocabulary, to guess tokens ahead. It never changes a reply.
+    pub fn draft_model(self, source: impl Into<Source>) -> Self {
+        Self { draft_model: Some(source.into()), ..self }
+    }
+
+    /// The most tokens guessed ahead for a request in one step. The default is 16.
+    pub fn draft_tokens(self, tokens: usize) -> Self {
+        Self { draft_tokens: tokens, ..self }
     }
 
     /// Replaces the model's chat template with Jinja source, or with one of llama.cpp's names, such as `chatml`.
@@ -256,6 +303,41 @@ impl LoadOptions {
         Error::invalid(format!("{cause}; check the settings that you override"))
     }
 
+    pub(crate) fn cache_types(&self) -> Result<[TensorType; 2]> {
+        let parse = |name: &Option<String>| {
+            let parsed = name.as_deref().map_or(Ok(TensorType::F16), str::parse);
+            parsed.map_err(|error| Error::invalid(format!("cache type: {error}")))
+        };
+        Ok([parse(&self.key_type)?, parse(&self.value_type)?])
+    }
+
+    /// The options for the draft model of one that has this context. Nothing that was meant for that model applies.
+    pub(crate) fn for_draft(&self, context: usize) -> Self {
+        let Self {
+            overrides,
+            metadata,
+            chat_template,
+            prefix_cache_bytes,
+            cache_folder,
+            draft_model,
+            key_type,
+            value_type,
+            ..
+        } = Self::new();
+        let plain = Self {
+            overrides,
+            metadata,
+            chat_template,
+            prefix_cache_bytes,
+            cache_folder,
+            draft_model,
+            key_type,
+            value_type,
+            ..self.clone()
+        };
+        plain.context(context).prompt_lookup(false)
+    }
+
     /// Checks whatever needs no model, and gives the back end's share of the settings.
     pub(crate) fn for_cpu(&self) -> Result<CpuOptions> {
         let counts = [
@@ -286,11 +368,8 @@ impl LoadOptions {
                 return Err(Error::invalid("weights cannot be preloaded or locked without repacking; choose one"));
             }
         };
-        let parse = |name: &Option<String>| {
-            let parsed = name.as_deref().map_or(Ok(TensorType::F16), str::parse);
-            parsed.map_err(|error| Error::invalid(format!("cache type: {error}")))
-        };
-        cpu.cache = CacheTypes::new(parse(&self.key_type)?, parse(&self.value_type)?).map_err(Error::invalid)?;
+        let [keys, values] = self.cache_types()?;
+        cpu.cache = CacheTypes::new(keys, values).map_err(Error::invalid)?;
         cpu.profile = self.profile.clone();
         Ok(cpu)
     }

@@ -10,7 +10,10 @@ use puna_text::{ChatOptions, ChatPrompt};
 
 use crate::reader::Reader;
 use crate::request::Prompt;
-use crate::{EncodeOptions, Error, Model, Request, Result, ToolChoice};
+use crate::{EncodeOptions, Error, ErrorKind, Model, Request, Result, ToolChoice};
+
+/// No real text has more bytes to a token. A far longer one is refused before it is tokenized.
+const MOST_BYTES_A_TOKEN: usize = 64;
 
 /// A checked request.
 #[derive(Clone, Debug)]
@@ -23,7 +26,7 @@ pub struct Prepared {
 
 impl Prepared {
     /// Makes public events of the engine's.
-    pub fn reader(&self) -> Reader {
+    pub(crate) fn reader(&self) -> Reader {
         // The ids of calls follow from the request, like the rest of its reply.
         let mut hasher = DefaultHasher::new();
         let seed = if let Choice::Sample(params) = &self.work.choice { params.seed } else { 0 };
@@ -47,7 +50,15 @@ pub(crate) fn prepare(model: &Model, request: Request) -> Result<Prepared> {
     };
     let constraints = &model.0.constraints;
     let sampling = request.sampling.resolve(&model.0.sampling, model.tokenizer(), tokens.len())?;
+    // Whatever else goes, the first token stays: models lean on it.
+    let keep = request.keep.map(|keep| keep.clamp(1, tokens.len().max(1)));
+    if let Some(folder) = model.0.folder.as_ref().filter(|_| request.uses_cache && tokens.len() <= model.context()) {
+        folder.restore(&tokens);
+    }
     let work = puna_engine::Request {
+        keep,
+        use_cache: request.uses_cache,
+        progress: request.reports_progress,
         constraint: constraints.compile(&rules, &format).map_err(Error::invalid)?,
         max_tokens: request.max_tokens.unwrap_or(usize::MAX),
         stop: request.stop,
@@ -63,6 +74,16 @@ pub(crate) fn prepare(model: &Model, request: Request) -> Result<Prepared> {
 pub(crate) fn lay_out(model: &Model, request: &Request) -> Result<ChatPrompt> {
     let chat = &request.chat;
     let is_for_chat = !chat.variables.is_empty() || !chat.tools.is_empty() || chat.thinking.is_some();
+    let (bytes, context) = (request.text_bytes(), model.context());
+    if request.keep.is_none() && bytes.saturating_sub(1 << 20) / MOST_BYTES_A_TOKEN > context {
+        let message = format!(
+            "the prompt has {bytes} bytes, far more than a context of {context} tokens holds; shorten it or raise the context"
+        );
+        return Err(Error::new(
+            ErrorKind::PromptTooLong { prompt_tokens: bytes / MOST_BYTES_A_TOKEN, context },
+            message,
+        ));
+    }
     let tokens = match &request.prompt {
         Prompt::Chat(messages) if messages.is_empty() => {
             return Err(Error::invalid("the chat has no messages; add one"));

@@ -10,7 +10,7 @@ use crate::{Event, Finish, Logprob, Summary, Token, ToolCall};
 
 /// Reads the events of one reply.
 #[derive(Debug)]
-pub struct Reader {
+pub(crate) struct Reader {
     parser: ReplyParser,
     /// Whose marks to write around reasoning that is to stay in the text.
     inline: Option<&'static Frame>,
@@ -20,7 +20,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn new(format: ReplyFormat, inlines_reasoning: bool, salt: u64) -> Self {
+    pub fn new(format: ReplyFormat, inlines_reasoning: bool, salt: u64) -> Self {
         let inline = format.frame.filter(|_| inlines_reasoning);
         Self { parser: ReplyParser::new(format), inline, is_reasoning: false, salt, calls: 0 }
     }
@@ -34,6 +34,7 @@ impl Reader {
                 let top = top.map(|other| Logprob { id: other.token, logprob: other.logprob }).collect();
                 out.push_back(Event::Token(Token { id, logprob: logprobs.map(|logprobs| logprobs.chosen), top }));
             }
+            inner::Event::Progress { computed, cached } => out.push_back(Event::Progress { computed, cached }),
             inner::Event::Text(text) => {
                 self.parser.push(text.as_bytes(), &mut parts);
                 self.publish(parts, out);
@@ -87,6 +88,10 @@ impl Reader {
             prompt_tokens: usage.prompt,
             cached_tokens: usage.cached,
             generated_tokens: usage.generated,
+            drafted_tokens: usage.drafted,
+            accepted_tokens: usage.accepted,
+            dropped_tokens: usage.dropped,
+            queue_time: timings.started - timings.submitted,
             prompt_time: timings.prompted - timings.started,
             generation_time: timings.finished - timings.prompted,
         }

@@ -34,6 +34,9 @@ pub struct Request {
     pub(crate) stop: Vec<String>,
     pub(crate) logprobs: Option<usize>,
     pub(crate) show_special: bool,
+    pub(crate) uses_cache: bool,
+    pub(crate) reports_progress: bool,
+    pub(crate) keep: Option<usize>,
     pub(crate) sampling: Sampling,
 }
 
@@ -65,6 +68,9 @@ impl Request {
             stop: Vec::new(),
             logprobs: None,
             show_special: false,
+            uses_cache: true,
+            reports_progress: false,
+            keep: None,
             sampling: Sampling::default(),
         }
     }
@@ -129,6 +135,12 @@ impl Request {
         self
     }
 
+    /// Whether a chat's prompt ends with the opening of the assistant's turn, as by default.
+    pub fn open_reply(mut self, opens: bool) -> Self {
+        self.chat.add_generation_prompt = opens;
+        self
+    }
+
     /// Turns control tokens spelled in a chat's messages, tools and variables into those tokens. Whoever writes that
     /// text can then forge turns.
     pub fn parse_special(mut self, parse: bool) -> Self {
@@ -146,10 +158,33 @@ impl Request {
         Self { show_special, ..self }
     }
 
+    /// Whether it reuses what earlier requests computed, and leaves its own work to later ones, as by default.
+    pub fn cache(self, uses_cache: bool) -> Self {
+        Self { uses_cache, ..self }
+    }
+
+    /// Sends [`Event::Progress`](crate::Event::Progress) after each step of the prompt.
+    pub fn progress(self, reports_progress: bool) -> Self {
+        Self { reports_progress, ..self }
+    }
+
+    /// Whenever the context is full, keeps up to the first `keep` tokens of the prompt, drops the older half of the
+    /// rest, and goes on. A prompt that is too long is cut alike. The summary counts what was dropped.
+    pub fn context_shift(self, keep: usize) -> Self {
+        Self { keep: Some(keep), ..self }
+    }
+
     /// Gives the chat template a variable, such as `enable_thinking`.
     pub fn template_variable(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.chat.variables.insert(name.into(), value.into());
         self
+    }
+
+    pub(crate) fn text_bytes(&self) -> usize {
+        match &self.prompt {
+            Prompt::Text(text) => text.len(),
+            _ => self.messages().iter().map(|message| message.content.len()).sum(),
+        }
     }
 
     pub(crate) fn messages(&self) -> &[puna_text::Message] {

@@ -82,6 +82,12 @@ impl Sampler {
         &self.params
     }
 
+    /// Notes that the history has lost `count` tokens, so that its length recurs without its draws doing so.
+    pub fn forget(&mut self, count: usize) {
+        self.params.banned_until = self.params.banned_until.saturating_sub(count);
+        self.params.seed = draw_below(u64::MAX, self.params.seed, u64::MAX);
+    }
+
     /// Chooses the token that follows `history`, the sequence so far with its prompt.
     ///
     /// The random draw depends only on the seed and the history's length. Mirostat alone remembers earlier calls, so

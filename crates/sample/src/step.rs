@@ -38,6 +38,11 @@ impl Step {
         STEPS.map(|(step, ..)| step).into()
     }
 
+    /// Its name in llama.cpp.
+    pub fn name(self) -> &'static str {
+        STEPS.iter().find(|(step, ..)| *step == self).map_or("", |(_, _, names)| names[0])
+    }
+
     /// Whether the likeliest token before it is still the likeliest after it.
     pub(crate) fn keeps_likeliest(self) -> bool {
         matches!(self, Self::TopNSigma | Self::TopK | Self::TopP | Self::MinP)

@@ -30,10 +30,12 @@ pub struct Flag {
     harmless: &'static str,
     /// After `LLAMA_ARG_`.
     variable: &'static str,
+    /// Only the server reads that variable.
+    is_for_server: bool,
 }
 
 const fn flag(names: &'static str, takes: Takes, verdict: Verdict) -> Flag {
-    Flag { names, takes, verdict, harmless: "", variable: "" }
+    Flag { names, takes, verdict, harmless: "", variable: "", is_for_server: false }
 }
 
 impl Flag {
@@ -44,6 +46,10 @@ impl Flag {
     const fn or_variable(self, variable: &'static str) -> Self {
         Self { variable, ..self }
     }
+
+    const fn or_server_variable(self, variable: &'static str) -> Self {
+        Self { variable, is_for_server: true, ..self }
+    }
 }
 
 use Takes::{Nothing, Switch, Value};
@@ -53,14 +59,18 @@ const NO_GPU: Verdict = Tuning("puna runs on the CPU");
 const THREADS: Verdict = Tuning("puna manages its own threads");
 const MEMORY: Verdict = Tuning("puna manages its own memory");
 const LOOKS: Verdict = Tuning("puna has one style of output");
-const DRAFTS: Verdict = Lacking("speculative decoding");
+const DRAFTS: Verdict = Tuning("puna measures how far guessing pays");
+const SERVER: Verdict = Tuning("puna's server needs no such setting");
+const SEVERAL: Verdict = Lacking("serving several models");
+const EMBEDDINGS: Verdict = Lacking("embeddings");
 const YARN: Verdict = Lacking("changing YaRN's finer settings");
 
 #[rustfmt::skip]
 static FLAGS: &[Flag] = &[
     // What puna does anyway.
     flag("jinja", Nothing, LOOKS).unless("on"),
-    flag("no-context-shift", Nothing, MEMORY).unless("on"),
+    flag("no-context-shift no-webui no-ui no-mmproj no-mmproj-auto no-skip-chat-parsing spec-default", Nothing, SERVER).unless("on"),
+    flag("cb cont-batching slots cache-prompt prefill-assistant", Nothing, SERVER).unless("on"),
 
     flag("fa flash-attn", Switch, Tuning("attention is always tiled")).unless("on auto").or_variable("FLASH_ATTN"),
     flag("ngl gpu-layers n-gpu-layers", Value, NO_GPU).unless("0 auto").or_variable("N_GPU_LAYERS"),
@@ -76,7 +86,17 @@ static FLAGS: &[Flag] = &[
     flag("np parallel", Value, Tuning("this command runs one sequence at a time")),
     flag("s seed", Value, Tuning("this command's results do not depend on chance")),
     flag("dio direct-io", Switch, MEMORY),
-    flag("keep", Value, Tuning("the context is never shifted")).unless("0"),
+    flag("keep", Value, Tuning("this command never shifts the context")).unless("0"),
+    flag("draft-min draft-n-min spec-draft-n-min draft-p-min spec-draft-p-min draft-p-split spec-draft-p-split", Value, DRAFTS),
+    flag("spec-ngram-mod-n-min spec-ngram-mod-n-max spec-ngram-mod-n-match spec-ngram-size-n spec-ngram-size-m", Value, DRAFTS),
+    flag("spec-ngram-simple-size-n spec-ngram-simple-size-m spec-ngram-simple-min-hits spec-ngram-min-hits", Value, DRAFTS),
+    flag("lcs lookup-cache-static lcd lookup-cache-dynamic cd ctx-size-draft", Value, DRAFTS),
+    flag("ctkd cache-type-k-draft spec-draft-type-k ctvd cache-type-v-draft spec-draft-type-v", Value, MEMORY),
+    flag("td threads-draft spec-draft-threads tbd threads-batch-draft spec-draft-threads-batch", Value, THREADS),
+    flag("ngld gpu-layers-draft n-gpu-layers-draft spec-draft-ngl devd device-draft spec-draft-device", Value, NO_GPU),
+    flag("threads-http cache-reuse sps slot-prompt-similarity tags ui-config webui-config", Value, SERVER),
+    flag("ctxcp ctx-checkpoints swa-checkpoints cpent checkpoint-every-n-tokens", Value, SERVER),
+    flag("nocb no-cont-batching cache-idle-slots no-cache-idle-slots perf no-perf", Nothing, SERVER),
     flag("co color log-colors", Switch, LOOKS),
     flag("lv verbosity log-verbosity ptc print-token-count", Value, LOOKS),
     flag("log-prefix no-log-prefix log-timestamps no-log-timestamps simple-io", Nothing, LOOKS),
@@ -89,14 +109,8 @@ static FLAGS: &[Flag] = &[
     flag("lora lora-scaled", Value, Lacking("LoRA adapters")),
     flag("control-vector control-vector-scaled control-vector-layer-range", Value, Lacking("control vectors")),
     flag("mm mmproj mmu mmproj-url image audio", Value, Lacking("images or audio")).or_variable("MMPROJ"),
-    flag("md model-draft spec-draft-model hfd hf-repo-draft", Value, DRAFTS).or_variable("MODEL_DRAFT"),
-    flag("draft draft-n draft-max spec-draft-n-max draft-min spec-draft-n-min draft-p-min", Value, DRAFTS).unless("0"),
-    flag("spec-type", Value, DRAFTS).unless("none"),
     flag("adaptive-target adaptive-decay", Value, Lacking("adaptive-p sampling")),
     flag("no-jinja", Nothing, Lacking("chat without Jinja templates")),
-    flag("prompt-cache", Value, Lacking("saving prompts to a file")),
-    flag("prompt-cache-all prompt-cache-ro", Nothing, Lacking("saving prompts to a file")),
-    flag("context-shift", Nothing, Lacking("context shifting")).unless("off").or_variable("CONTEXT_SHIFT"),
     flag("gan grp-attn-n", Value, Lacking("self-extension")).unless("1").or_variable("GRP_ATTN_N"),
     flag("gaw grp-attn-w", Value, Lacking("self-extension")).unless("512"),
     flag("yarn-ext-factor", Value, YARN).unless("-1").or_variable("YARN_EXT_FACTOR"),
@@ -110,7 +124,18 @@ static FLAGS: &[Flag] = &[
     flag("verbose-prompt", Nothing, Lacking("listing the prompt's tokens here (use `puna tokenize`)")),
     flag("check-tensors", Nothing, Lacking("checking every weight")),
     flag("log-file oe output-err", Value, Lacking("a second output")),
-    flag("embd embeddings", Switch, Lacking("embeddings")).unless("off"),
+    flag("embd embedding embeddings", Switch, EMBEDDINGS).unless("off").or_server_variable("EMBEDDINGS"),
+    flag("rerank reranking", Nothing, EMBEDDINGS).unless("off").or_server_variable("RERANKING"),
+    flag("pooling embd-normalize", Value, EMBEDDINGS).or_server_variable("POOLING"),
+    flag("models-dir models-preset models-max", Value, SEVERAL).or_server_variable("MODELS_DIR"),
+    flag("sleep-idle-seconds", Value, Lacking("unloading an idle model")).unless("-1"),
+    flag("webui ui ui-mcp-proxy webui-mcp-proxy", Nothing, Lacking("a chat page")),
+    flag("path media-path", Value, Lacking("serving files")).or_server_variable("STATIC_PATH"),
+    flag("tools", Value, Lacking("running tools itself")).or_server_variable("TOOLS"),
+    flag("props", Nothing, Lacking("changing settings while it runs")).unless("off").or_server_variable("ENDPOINT_PROPS"),
+    flag("reuse-port", Nothing, Lacking("sharing a port")).unless("off").or_server_variable("REUSE_PORT"),
+    flag("spm-infill", Nothing, Lacking("infills with the suffix first")),
+    flag("skip-chat-parsing", Nothing, Lacking("unparsed chat replies")).unless("off").or_server_variable("SKIP_CHAT_PARSING"),
     flag("kl-divergence", Nothing, Lacking("KL divergence")),
     flag("kl-divergence-base save-all-logits", Value, Lacking("KL divergence")),
     flag("hellaswag winogrande multiple-choice", Nothing, Lacking("scoring tasks")),
@@ -164,8 +189,8 @@ impl Given {
     }
 
     /// Adds the `LLAMA_ARG_*` variables that no flag has overridden.
-    pub fn add_environment(&mut self) -> Result<()> {
-        for flag in FLAGS.iter().filter(|flag| !flag.variable.is_empty()) {
+    pub fn add_environment(&mut self, is_server: bool) -> Result<()> {
+        for flag in FLAGS.iter().filter(|flag| !flag.variable.is_empty() && (is_server || !flag.is_for_server)) {
             let name = format!("LLAMA_ARG_{}", flag.variable);
             let value = std::env::var_os(&name).filter(|value| !value.is_empty() && !self.seen.contains(&flag.names));
             value.map_or(Ok(()), |value| self.add(flag, &name, Some(&value)))?;

@@ -1,8 +1,12 @@
 //! The flags that say how a model is loaded.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
-use puna::{LoadOptions, MetadataValue, RopeScaling};
+use puna::{LoadOptions, MetadataValue, Model, RopeScaling};
+
+use crate::output;
 
 /// The default limit on the tokens in a step.
 pub const STEP_TOKENS: &str = "512";
@@ -102,6 +106,18 @@ impl LoadArgs {
     /// The context, if the user chose one.
     pub fn context(&self) -> Option<usize> {
         self.ctx_size.filter(|&tokens| tokens > 0)
+    }
+
+    /// Loads a model, and says if its context is not the one that it was made for.
+    pub fn load(&self, path: &Path, options: &LoadOptions) -> Result<Model> {
+        let model = Model::load_with(path, options)?;
+        let (context, trained) = (model.context(), model.trained_context());
+        if context > trained {
+            output::notice(format_args!("the context is {context} tokens, but the model was trained on {trained}"));
+        } else if context < trained && self.context().is_none() {
+            output::notice(format_args!("memory allows a context of {context} of the model's {trained} tokens"));
+        }
+        Ok(model)
     }
 
     pub fn options(&self) -> Result<LoadOptions> {

@@ -3,8 +3,10 @@
 mod foreign;
 pub mod load;
 pub mod reply;
+pub mod reuse;
 pub mod sampling;
 pub mod source;
+pub mod template;
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -13,9 +15,11 @@ use anyhow::{Result, anyhow, bail};
 use clap::{Arg, ArgMatches, Command};
 
 use foreign::Takes;
+pub use foreign::means;
 
 /// The command that a link of each name stands for.
-const LINK_NAMES: [(&str, &str); 7] = [
+const LINK_NAMES: [(&str, &str); 8] = [
+    ("llama-server", "serve"),
     ("llama-cli", "run"),
     ("llama-completion", "run"),
     ("llama-mtmd-cli", "run"),
@@ -56,7 +60,7 @@ pub fn parse(mut root: Command, mut words: impl Iterator<Item = OsString>) -> Re
 /// Rewrites each flag as `--name` or `--name=value`, so that a value may begin with a dash, and takes out those that
 /// only llama.cpp has.
 fn respell(command: &Command, words: Vec<OsString>, notices: &mut Vec<String>) -> Result<Vec<OsString>> {
-    let has_foreign_flags = matches!(command.get_name(), "run" | "bench" | "perplexity");
+    let has_foreign_flags = matches!(command.get_name(), "run" | "serve" | "bench" | "perplexity");
     let mut foreign = foreign::Given::default();
     let mut respelled = Vec::new();
     let mut words = words.into_iter().peekable();
@@ -99,8 +103,8 @@ fn respell(command: &Command, words: Vec<OsString>, notices: &mut Vec<String>) -
             bail!("unknown flag {flag}; `puna {} --help` lists the flags", command.get_name());
         }
     }
-    if command.get_name() == "run" {
-        foreign.add_environment()?;
+    if matches!(command.get_name(), "run" | "serve") {
+        foreign.add_environment(command.get_name() == "serve")?;
     }
     notices.extend(foreign.notices());
     Ok(respelled)

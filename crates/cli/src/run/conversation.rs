@@ -6,7 +6,9 @@ use std::io::{self, Write};
 use anyhow::Result;
 use puna::{Finish, Message, Model, Reply, Request, Summary};
 
+use super::prompt_cache::PromptCache;
 use super::{Args, interrupt, print};
+use crate::args::load::with;
 use crate::output;
 
 pub struct Conversation<'a> {
@@ -20,6 +22,8 @@ pub struct Conversation<'a> {
     turns: Vec<Message>,
     /// The ids of the calls whose results are the next lines of input.
     awaited: VecDeque<String>,
+    keep: Option<usize>,
+    cache: PromptCache<'a>,
 }
 
 impl<'a> Conversation<'a> {
@@ -30,9 +34,21 @@ impl<'a> Conversation<'a> {
         system: Option<String>,
         prefill: Option<String>,
         stops: Vec<String>,
-    ) -> Self {
+    ) -> Result<Self> {
         let system = system.map(Message::system);
-        Self { model, args, is_chat, system, prefill, stops, turns: Vec::new(), awaited: VecDeque::new() }
+        let (keep, cache) = (args.shift.keep(), PromptCache::open(&args.prompt_cache, model)?);
+        Ok(Self {
+            model,
+            args,
+            is_chat,
+            system,
+            prefill,
+            stops,
+            turns: Vec::new(),
+            awaited: VecDeque::new(),
+            keep,
+            cache,
+        })
     }
 
     pub fn clear(&mut self) {
@@ -49,13 +65,15 @@ impl<'a> Conversation<'a> {
     /// Streams the reply to `text`. If that fails, the conversation is as it was.
     pub fn reply(&mut self, text: &str, end_line: bool) -> Result<Finish> {
         let question = self.awaited.front().map_or_else(|| Message::user(text), |id| Message::tool(id, text));
-        let generation = self.model.generate(self.request(&question))?;
+        let request = self.request(&question);
+        let generation = self.model.generate(request.clone())?;
         let _interruptible = interrupt::cancels(generation.canceller());
         if self.args.display_prompt {
             write!(io::stdout(), "{text}{}", if self.is_chat { "\n" } else { "" })?;
         }
         let reply = print::reply(generation, self.prefill.as_deref().unwrap_or_default(), end_line)?;
         self.report(&reply.summary);
+        self.cache.save(self.model, &request, &reply)?;
         let finish = reply.summary.finish.clone();
         self.remember(question, reply);
         Ok(finish)
@@ -65,13 +83,11 @@ impl<'a> Conversation<'a> {
         let (args, messages) = (self.args, self.system.iter().chain(&self.turns).chain([question]));
         let mut request = if self.is_chat {
             let request = Request::chat(messages.cloned().chain(self.prefill.iter().map(Message::assistant)));
-            args.reasoning.apply(args.tools.apply(request, !self.awaited.is_empty())).parse_special(args.parse_special)
+            args.template.apply(args.reasoning.apply(args.tools.apply(request, !self.awaited.is_empty())))
         } else {
             Request::text(messages.map(Message::content).collect::<String>())
         };
-        for (name, value) in args.chat_template_kwargs.iter().flatten() {
-            request = request.template_variable(name, value.clone());
-        }
+        request = with(request, self.keep, Request::context_shift);
         args.format
             .apply(args.sampling.apply(self.stops.iter().fold(request, Request::stop).show_special(args.special)))
     }
@@ -101,18 +117,28 @@ impl<'a> Conversation<'a> {
             let context = self.model.context();
             output::notice(format_args!("the reply was cut short: the context of {context} tokens is full (see -c)"));
         }
+        if summary.dropped_tokens > 0 {
+            output::notice(format_args!(
+                "the context was full, so {} earlier tokens were dropped",
+                summary.dropped_tokens
+            ));
+        }
         if self.args.verbose {
             let rate = |tokens: usize, seconds: f64| if tokens == 0 { 0.0 } else { tokens as f64 / seconds };
             // The prompt's last step gives the first token.
-            let (read, written) =
-                (summary.prompt_tokens - summary.cached_tokens, summary.generated_tokens.saturating_sub(1));
+            let (read, written) = (
+                summary.prompt_tokens.saturating_sub(summary.cached_tokens),
+                summary.generated_tokens.saturating_sub(1),
+            );
             output::tell(format_args!(
-                "prompt: {} tokens ({} cached), {:.1} a second; reply: {} tokens, {:.1} a second",
+                "prompt: {} tokens ({} cached), {:.1} a second; reply: {} tokens, {:.1} a second ({} of {} guesses right)",
                 summary.prompt_tokens,
                 summary.cached_tokens,
                 rate(read, summary.prompt_time.as_secs_f64()),
                 summary.generated_tokens,
                 rate(written, summary.generation_time.as_secs_f64()),
+                summary.accepted_tokens,
+                summary.drafted_tokens,
             ));
         }
     }

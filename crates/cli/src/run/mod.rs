@@ -4,22 +4,25 @@ mod conversation;
 mod input;
 mod interrupt;
 mod print;
+mod prompt_cache;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use puna::{ErrorKind, Finish, LoadOptions, Model};
-use serde_json::{Map, Value};
+use puna::{ErrorKind, Finish};
 
-use crate::args::load::{LoadArgs, with};
+use crate::args::load::LoadArgs;
 use crate::args::reply::{FormatArgs, ReasoningArgs, ToolArgs};
+use crate::args::reuse::{DraftArgs, ShiftArgs};
 use crate::args::sampling::SamplingArgs;
 use crate::args::source::SourceArgs;
+use crate::args::template::TemplateArgs;
 use crate::{output, text};
 use conversation::Conversation;
 use input::{Input, Turn};
+use prompt_cache::PromptCacheArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,23 +72,13 @@ pub struct Args {
     verbose: bool,
     #[arg(long, hide = true)]
     no_perf: bool,
-    /// Replace the chat template: Jinja source, or one of llama.cpp's names, such as chatml
-    #[arg(long, env = "LLAMA_ARG_CHAT_TEMPLATE", value_name = "TEMPLATE")]
-    chat_template: Option<String>,
-    /// The same, from a file
-    #[arg(long, env = "LLAMA_ARG_CHAT_TEMPLATE_FILE", value_name = "FILE", conflicts_with = "chat_template")]
-    chat_template_file: Option<PathBuf>,
-    /// Variables for the chat template, as a JSON object
-    #[arg(long, env = "LLAMA_CHAT_TEMPLATE_KWARGS", value_name = "JSON", value_parser = parse_object)]
-    chat_template_kwargs: Option<Map<String, Value>>,
     /// Begin each answer with this text, for the model to continue
     #[arg(long, value_name = "TEXT")]
     prefill: Option<String>,
-    /// Obey control tokens typed in a chat, which otherwise stay text
-    #[arg(long)]
-    parse_special: bool,
     #[command(flatten)]
     source: SourceArgs,
+    #[command(flatten)]
+    template: TemplateArgs,
     #[command(flatten)]
     format: FormatArgs,
     #[command(flatten)]
@@ -95,11 +88,13 @@ pub struct Args {
     #[command(flatten)]
     sampling: SamplingArgs,
     #[command(flatten)]
+    prompt_cache: PromptCacheArgs,
+    #[command(flatten)]
+    draft: DraftArgs,
+    #[command(flatten)]
+    shift: ShiftArgs,
+    #[command(flatten)]
     load: LoadArgs,
-}
-
-fn parse_object(text: &str) -> Result<Map<String, Value>, String> {
-    serde_json::from_str(text).map_err(|error| format!("it is not a JSON object ({error})"))
 }
 
 impl Args {
@@ -119,26 +114,14 @@ impl Args {
         let parts: Vec<_> = typed.chain(read).collect::<Result<_>>()?;
         Ok((!parts.is_empty()).then(|| parts.join("\n\n")))
     }
-
-    fn load(&self, path: PathBuf, options: LoadOptions) -> Result<Model> {
-        let model = Model::load_with(path, &options.parallel(1))?;
-        let (context, trained) = (model.context(), model.trained_context());
-        if context > trained {
-            output::notice(format_args!("the context is {context} tokens, but the model was trained on {trained}"));
-        } else if context < trained && self.load.context().is_none() {
-            output::notice(format_args!("memory allows a context of {context} of the model's {trained} tokens"));
-        }
-        Ok(model)
-    }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let reference = args.source.reference()?;
-    let template = args.chat_template_file.as_deref().map(text::read).transpose()?.or(args.chat_template.clone());
-    let wants_template = args.conversation || template.is_some() || args.chat_template_kwargs.is_some();
-    let options = with(args.load.options()?, template, LoadOptions::chat_template);
+    let options = args.template.load(args.load.options()?)?.parallel(1);
     let system = args.text_of(&args.system_prompt, &args.system_prompt_file)?;
-    let wants_chat = wants_template
+    let wants_chat = args.conversation
+        || args.template.needs_chat()
         || system.is_some()
         || args.prefill.is_some()
         || args.tools.is_given()
@@ -150,7 +133,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let stops = args.reverse_prompt.iter().map(|stop| args.typed_text(stop)).collect::<Result<_>>()?;
     let prompt = args.text_of(&args.prompt, &args.file)?;
 
-    let model = args.load(args.source.fetch(&reference)?, options)?;
+    let model = args.load.load(&args.source.fetch(&reference)?, &args.draft.apply(options, &args.source)?)?;
     if wants_chat && !model.has_chat_template() {
         bail!("the model has no chat template; add one, as in --chat-template chatml, or drop the chat's flags");
     }
@@ -158,7 +141,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let at_terminal = io::stdin().is_terminal();
     let reads_turns = args.interactive || args.conversation || at_terminal && prompt.is_none();
     let prefill = args.text_of(&args.prefill, &None)?;
-    let mut conversation = Conversation::new(&model, args, is_chat, system, prefill, stops);
+    let mut conversation = Conversation::new(&model, args, is_chat, system, prefill, stops)?;
 
     if reads_turns && !args.single_turn || at_terminal && prompt.is_none() {
         if at_terminal && !is_chat {

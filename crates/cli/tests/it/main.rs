@@ -7,7 +7,9 @@ mod describe;
 mod downloads;
 mod perplexity;
 mod replies;
+mod reuse;
 mod run;
+mod serve;
 
 use std::ffi::OsStr;
 use std::io::Write;

@@ -3,6 +3,8 @@
 
 mod lifecycle;
 mod mock;
+mod reuse;
 mod same_output;
 mod scheduling;
+mod speculation;
 mod text;

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};
 
-use puna_engine::{Choice, Config, Engine, Event, Generation, Request, Summary, Vocabulary, pages_needed};
+use puna_engine::{Choice, Config, Engine, Event, Generation, Request, Speculation, Summary, Vocabulary, pages_needed};
 use puna_plan::{Capacity, Input, MemoryNeed, PAGE_TOKENS, PageId, Stage, StageError, Step};
 use puna_sample::SamplingParams;
 
@@ -120,7 +120,8 @@ impl Stage for Mock {
     }
 
     fn commit(&mut self, kept: &[usize]) -> Result<(), StageError> {
-        assert_eq!(kept, std::mem::take(&mut self.uncommitted));
+        let rows = std::mem::take(&mut self.uncommitted);
+        assert!(kept.len() == rows.len() && kept.iter().zip(rows).all(|(kept, rows)| (1..=rows).contains(kept)));
         Ok(())
     }
 
@@ -128,6 +129,19 @@ impl Stage for Mock {
         assert_ne!(from, to);
         self.pages.insert((group, to), self.pages[&(group, from)]);
         self.record.lock().unwrap().copies += 1;
+        Ok(())
+    }
+
+    fn read_page(&mut self, group: usize, page: PageId) -> Result<Vec<u8>, StageError> {
+        let slots = self.pages[&(group, page)].map(|slot| slot.unwrap_or_default());
+        Ok(slots.iter().flat_map(|&(position, token)| [position as u8, (position >> 8) as u8, token as u8]).collect())
+    }
+
+    fn write_page(&mut self, group: usize, page: PageId, bytes: &[u8]) -> Result<(), StageError> {
+        let slot = |at: usize| {
+            Some((usize::from(bytes[3 * at]) | usize::from(bytes[3 * at + 1]) << 8, bytes[3 * at + 2].into()))
+        };
+        self.pages.insert((group, page), std::array::from_fn(slot));
         Ok(())
     }
 
@@ -142,7 +156,16 @@ impl Stage for Mock {
 pub fn config(needs: &[MemoryNeed], context: usize, rows: usize, spare: usize) -> Config {
     let pages = needs.iter().map(|&need| pages_needed(need, context, rows) + spare).collect();
     let capacity = Capacity { rows, outputs: rows.min(8), pages };
-    Config { context, vocabulary_size: VOCABULARY, needs: needs.to_vec(), capacity, cached_pages: usize::MAX }
+    Config {
+        context,
+        vocabulary_size: VOCABULARY,
+        needs: needs.to_vec(),
+        capacity,
+        sequences: rows.min(8),
+        cached_pages: usize::MAX,
+        cached_prefixes: 128,
+        speculation: Speculation::default(),
+    }
 }
 
 pub fn stage(config: &Config, before_step: Hook) -> (Box<Mock>, Arc<Mutex<Record>>) {
@@ -185,6 +208,7 @@ pub fn collect(generation: Generation) -> Reply {
                 logprob_bits.extend(logprobs.iter().flat_map(|all| &all.top).map(|top| top.logprob.to_bits()));
             }
             Event::Text(text) => pieces.push(text),
+            Event::Progress { .. } => {}
             Event::Finished(last) => summary = Some(last),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use puna_engine::{Choice, Config, Engine, Request};
+use puna_engine::{Choice, Config, Engine, Request, Speculation};
 use puna_format::{Tensor, TensorType};
 use puna_plan::{Builder, Heads, Mask, MemoryNeed, Plan, Reference};
 use puna_sample::{Sampler, SamplingParams};
@@ -76,10 +76,14 @@ proptest! {
         waves in prop::collection::vec(requests(), 1..4),
         (window, groups) in (1..80usize, 0..3usize),
         (rows, spare, cached_pages) in (1..70usize, 0..8usize, 0..12usize),
+        (lookup, has_draft, sequences) in (any::<bool>(), any::<bool>(), 1..9usize),
     ) {
         let window = MemoryNeed::SlidingWindow(window);
         let needs = [vec![FULL], vec![window], vec![window, FULL]][groups].clone();
-        let (engine, _) = start(Config { cached_pages, ..config(&needs, CONTEXT, rows, spare) });
+        // This draft model is right only while the sequence is short.
+        let model = has_draft.then(|| start(config(&[MemoryNeed::SlidingWindow(60)], CONTEXT, 64, 20)).0);
+        let (usual, speculation) = (config(&needs, CONTEXT, rows, spare), Speculation { lookup, model, most_tokens: 5 });
+        let (engine, _) = start(Config { cached_pages, speculation, sequences: sequences.min(usual.sequences), ..usual });
         for requests in waves {
             // Its cancellation lands at an arbitrary step, and must disturb nobody.
             let abandoned = engine.submit(requests[0].clone()).unwrap();

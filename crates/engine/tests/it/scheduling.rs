@@ -38,7 +38,7 @@ fn a_window_reuses_its_pages() {
 #[test]
 fn a_next_turn_computes_only_what_is_new() {
     for need in [FULL, MemoryNeed::SlidingWindow(40)] {
-        let (engine, record) = start(Config { cached_pages: 0, ..config(&[need], 512, 64, 4) });
+        let (engine, record) = start(config(&[need], 512, 64, 4));
         let mut history = Vec::new();
         for turn in 0..4 {
             let cached = history.len().saturating_sub(1);

@@ -7,7 +7,7 @@ use puna_text::{EncodeOptions, Tokenizer, Tool};
 use serde_json::Value;
 
 use super::reply::{ReplyGuard, Speller};
-use super::{Constraint, ConstraintError};
+use super::{Constraint, ConstraintError, has_bit};
 use crate::grammar::{Grammar, Matcher, TokenIndex};
 use crate::guided::{Guide, GuidedMatcher};
 
@@ -39,7 +39,7 @@ pub enum ToolChoice {
 pub struct ReplyRules {
     /// What its answer must match.
     pub answer: Option<AnswerRule>,
-    /// The text that it continues. If that begins a value of the schema, the reply is the rest of that value.
+    /// The text that it continues. If that begins a match of the answer's rule, the reply is the rest of that match.
     pub begun: String,
     /// What it must call.
     pub tool_choice: ToolChoice,
@@ -78,7 +78,20 @@ impl Compiler {
         rules: &ReplyRules,
         format: &ReplyFormat,
     ) -> Result<Option<Box<dyn Constraint>>, ConstraintError> {
-        let answer = rules.answer.as_ref().map(|rule| self.answer(rule, &rules.begun)).transpose()?;
+        let begun = match format.frame.filter(|frame| frame.has_reasoning()) {
+            _ if format.start == Start::Reasoning => "",
+            frame => frame
+                .and_then(|frame| rules.begun.rsplit_once(frame.close.trim()))
+                .map_or(&*rules.begun, |(_, answer)| answer.trim_start()),
+        };
+        if format
+            .syntaxes
+            .iter()
+            .any(|syntax| !syntax.trigger.trim().is_empty() && syntax.follows_text && begun.contains(syntax.trigger))
+        {
+            return Err(ConstraintError::BadBeginning("a tool call"));
+        }
+        let answer = rules.answer.as_ref().map(|rule| self.answer(rule, begun)).transpose()?;
         let calls = self.calls(rules, format)?;
         let has_budget = rules.reasoning_budget.is_some() && format.frame.is_some();
         if format.is_plain() || (answer.is_none() && calls.is_none() && !has_budget) {
@@ -88,15 +101,27 @@ impl Compiler {
     }
 
     fn answer(&self, rule: &AnswerRule, begun: &str) -> Result<Box<dyn Constraint>, ConstraintError> {
-        Ok(match rule {
+        let fresh: Box<dyn Constraint> = match rule {
             AnswerRule::Grammar(source) => Box::new(self.grammar(source)?),
             AnswerRule::Regex(pattern) => Box::new(self.guide()?.regex(pattern)?),
-            AnswerRule::Schema(schema) => {
-                let mut matcher = self.guide()?.schema(schema)?;
-                matcher.accept_text(begun.trim_start().as_bytes())?;
-                Box::new(matcher)
+            AnswerRule::Schema(schema) => Box::new(self.guide()?.schema(schema)?),
+        };
+        if begun.is_empty() {
+            return Ok(fresh);
+        }
+        let mut continued = fresh.clone();
+        for token in self.speller().spell(begun) {
+            if !(continued.allowed()?.is_none_or(|mask| has_bit(mask, token)) && continued.accept(token)?) {
+                // Other text only leads up to the answer, as "Answer: " does.
+                let is_json = matches!(rule, AnswerRule::Schema(_)) && begun.trim_start().starts_with(['{', '[', '"']);
+                return if is_json {
+                    Err(ConstraintError::BadBeginning("JSON outside the schema or its style"))
+                } else {
+                    Ok(fresh)
+                };
             }
-        })
+        }
+        Ok(continued)
     }
 
     fn calls(&self, rules: &ReplyRules, format: &ReplyFormat) -> Result<Option<GuidedMatcher>, ConstraintError> {

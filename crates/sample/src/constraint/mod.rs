@@ -45,6 +45,8 @@ pub enum ConstraintError {
     NoSuchTool(String),
     #[error("this model's calls cannot follow text; end the conversation with a user's message")]
     CallAfterText,
+    #[error("the text to continue begins {0}, which cannot be finished from there; shorten or correct that text")]
+    BadBeginning(&'static str),
     #[error(transparent)]
     Sample(#[from] SampleError),
 }

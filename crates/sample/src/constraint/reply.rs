@@ -13,6 +13,9 @@ use super::{Constraint, ReplyRules, ToolChoice, has_bit, set_bit};
 use crate::SampleError;
 use crate::guided::GuidedMatcher;
 
+/// Each token of a text that the tokenizer will not spell takes a search of the vocabulary.
+const LONGEST_RESPELLED: usize = 1024;
+
 /// Between tokens and the text that a reply's parser sees.
 #[derive(Debug, Clone)]
 pub(super) struct Speller {
@@ -28,13 +31,19 @@ impl Speller {
     }
 
     /// Tokens that spell exactly `text`, or as much of it as they can.
-    fn spell(&self, text: &str) -> VecDeque<u32> {
+    pub fn spell(&self, text: &str) -> VecDeque<u32> {
         let usual = self.tokenizer.encode(text, EncodeOptions { add_special: false, parse_special: true });
         if usual.iter().flat_map(|&token| self.piece(token)).eq(text.as_bytes()) {
             return usual.into();
         }
-        // SentencePiece puts a space before a text.
+        // SentencePiece puts a space before a text, which is then part of the first token.
         let (mut tokens, mut rest) = (VecDeque::new(), text.as_bytes());
+        let mut tail = usual.get(1..).unwrap_or_default();
+        let tail_bytes: Vec<u8> = tail.iter().flat_map(|&token| self.piece(token)).copied().collect();
+        match rest.strip_suffix(&tail_bytes[..]) {
+            Some(head) => rest = head,
+            None => (rest, tail) = (&rest[..rest.len().min(LONGEST_RESPELLED)], &[]),
+        }
         let longest = |rest: &[u8]| {
             let fits = |&token: &u32| !self.piece(token).is_empty() && rest.starts_with(self.piece(token));
             (0..self.size as u32).filter(fits).max_by_key(|&token| self.piece(token).len())
@@ -43,6 +52,7 @@ impl Speller {
             rest = &rest[self.piece(token).len()..];
             tokens.push_back(token);
         }
+        tokens.extend(tail);
         tokens
     }
 }
@@ -87,6 +97,9 @@ impl ReplyGuard {
         calls: Option<GuidedMatcher>,
     ) -> Result<Self, SampleError> {
         let (must_call, budget) = (rules.tool_choice != ToolChoice::Auto, rules.reasoning_budget.unwrap_or(usize::MAX));
+        // The guard closes the reasoning itself.
+        let close = format.frame.map(|frame| frame.close.trim()).filter(|close| !close.is_empty());
+        let message = close.and_then(|close| rules.budget_message.split(close).next()).unwrap_or_default();
         let mut guard = Self {
             mask: vec![0; speller.size.div_ceil(64)],
             speller,
@@ -97,7 +110,7 @@ impl ReplyGuard {
             calls,
             must_call,
             budget,
-            budget_message: if budget == 0 { String::new() } else { rules.budget_message.clone() },
+            budget_message: if budget == 0 { String::new() } else { message.into() },
             may_reason: format.start == Start::Fresh && budget > 0,
             owes_gap: false,
             missing_bytes: 0,

@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value, json};
 
+use super::numbers::{LARGEST_EXACT, check_factor};
+
 const TYPES: [&str; 7] = ["null", "boolean", "integer", "number", "string", "array", "object"];
 const FORMATS: [&str; 10] =
     ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"];
 const UNENFORCEABLE: &str = "not if contains dependencies dependentRequired dependentSchemas propertyNames uniqueItems \
     unevaluatedItems unevaluatedProperties $dynamicRef $recursiveRef";
-/// llguidance holds numbers as doubles, which skip integers past this.
-const LARGEST_EXACT: f64 = ((1u64 << 53) - 1) as f64;
 
 /// The keyword's value as llguidance is to be given it, or `None` if it rules out nothing. `schema` is the one that has it.
 pub(super) fn rewrite(key: &str, value: &Value, schema: &Map<String, Value>) -> Result<Option<Value>, String> {
@@ -40,8 +40,7 @@ pub(super) fn rewrite(key: &str, value: &Value, schema: &Map<String, Value>) -> 
             }
             bound.clamp(-LARGEST_EXACT, LARGEST_EXACT).into()
         }
-        "multipleOf" => expect(value.as_f64().is_some_and(|factor| factor > 0.0), "a number above 0")?,
-        "pattern" => check_regex(value.as_str().ok_or("it must be a string")?).map(|()| value.clone())?,
+        "multipleOf" => check_factor(value).map(|()| value.clone())?,
         "format" => match value.as_str().ok_or("it must be a string")? {
             "iri" | "uri-reference" | "iri-reference" | "url" => "uri".into(),
             "idn-email" => "email".into(),
@@ -66,7 +65,7 @@ fn is_idle(key: &str, value: &Value, schema: &Map<String, Value>) -> bool {
     let allows_all = value == true || *value == json!({});
     match key {
         "uniqueItems" => value == false || schema.get("maxItems").and_then(Value::as_u64).is_some_and(|most| most <= 1),
-        "propertyNames" => allows_all || *value == json!({"type": "string"}),
+        "propertyNames" => listed_names(schema).is_some() || allows_all || *value == json!({"type": "string"}),
         "unevaluatedItems" | "unevaluatedProperties" => allows_all,
         "dependencies" | "dependentRequired" | "dependentSchemas" => *value == json!({}),
         "if" => !schema.contains_key("then") && !schema.contains_key("else"),
@@ -75,23 +74,18 @@ fn is_idle(key: &str, value: &Value, schema: &Map<String, Value>) -> bool {
     }
 }
 
+/// The only keys that an object may have, if `propertyNames` alone says so.
+pub(super) fn listed_names(schema: &Map<String, Value>) -> Option<impl Iterator<Item = &str>> {
+    let names = schema.get("propertyNames")?.as_object()?;
+    let is_alone = !schema.contains_key("properties") && !schema.contains_key("patternProperties");
+    let is_plain = names.iter().all(|(key, value)| key == "enum" || (key == "type" && value == "string"));
+    Some(names.get("enum").filter(|_| is_alone && is_plain)?.as_array()?.iter().filter_map(Value::as_str))
+}
+
 fn has_huge_number(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.iter().any(has_huge_number),
         Value::Object(fields) => fields.values().any(has_huge_number),
         _ => value.as_f64().is_some_and(|number| number.abs() > LARGEST_EXACT),
     }
-}
-
-pub(super) fn check_regex(pattern: &str) -> Result<(), String> {
-    let (problem, span) = match regex_syntax::parse(pattern) {
-        Ok(tree) if tree.properties().look_set().contains_word() => {
-            return Err(r"it has a word boundary; remove the \b".into());
-        }
-        Ok(_) => return Ok(()),
-        Err(regex_syntax::Error::Parse(error)) => (error.kind().to_string(), *error.span()),
-        Err(regex_syntax::Error::Translate(error)) => (error.kind().to_string(), *error.span()),
-        Err(other) => return Err(other.to_string()),
-    };
-    Err(format!("at character {}, {problem}; rewrite that part", pattern[..span.start.offset].chars().count() + 1))
 }

@@ -3,6 +3,8 @@
 mod calls;
 mod keywords;
 mod matcher;
+mod numbers;
+mod patterns;
 mod proofs;
 mod schema;
 
@@ -57,7 +59,7 @@ impl Guide {
         if pattern.len() > LONGEST_REGEX {
             return Err(ConstraintError::Regex(format!("it is longer than {LONGEST_REGEX} bytes; shorten it")));
         }
-        keywords::check_regex(pattern).map_err(ConstraintError::Regex)?;
+        patterns::check(pattern).map_err(ConstraintError::Regex)?;
         let lark = format!("start: /(?:{})/", regex_to_lark(pattern, "dw"));
         self.compile(TopLevelGrammar::from_lark(lark), false).map_err(|cause| ConstraintError::Regex(explain(&cause)))
     }

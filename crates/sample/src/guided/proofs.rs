@@ -9,15 +9,28 @@ const MOST_CHOICES: usize = 256;
 
 /// Whether no value matches two of `choices`, going by their types, their constants, or those of a required key.
 pub(super) fn are_disjoint(root: &Value, choices: &Value) -> bool {
-    let choices: Vec<_> = items(choices).iter().map(|choice| follow(root, choice)).collect();
+    let mut budget = MOST_CHOICES;
+    let choices: Vec<_> = items(choices).iter().map(|choice| leaves(root, choice, &mut budget)).collect();
     let by_key = |a: &Value, b: &Value| {
         let keys =
             items(&a["required"]).iter().filter(|key| items(&b["required"]).contains(key)).filter_map(Value::as_str);
         let mut pairs = keys.map(|key| [a, b].map(|schema| follow(root, &schema["properties"][key])));
         a["type"] == "object" && b["type"] == "object" && pairs.any(|[a, b]| differ(a, b))
     };
-    let is_apart = |(index, a): (usize, &&Value)| choices[..index].iter().all(|b| differ(a, b) || by_key(a, b));
-    choices.len() <= MOST_CHOICES && choices.iter().enumerate().all(is_apart)
+    let is_apart = |(index, own): (usize, &Vec<&Value>)| {
+        choices[..index].iter().flatten().all(|b| own.iter().all(|a| differ(a, b) || by_key(a, b)))
+    };
+    budget > 0 && choices.iter().enumerate().all(is_apart)
+}
+
+/// Schemas that together allow at least what `schema` does, and are no choices themselves.
+fn leaves<'a>(root: &'a Value, schema: &'a Value, budget: &mut usize) -> Vec<&'a Value> {
+    let schema = follow(root, schema);
+    *budget = budget.saturating_sub(1);
+    match schema.get("oneOf").or(schema.get("anyOf")).filter(|_| *budget > 0 && schema.get("type").is_none()) {
+        Some(choices) => items(choices).iter().flat_map(|choice| leaves(root, choice, budget)).collect(),
+        None => vec![schema],
+    }
 }
 
 fn follow<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
@@ -29,13 +42,15 @@ fn differ(a: &Value, b: &Value) -> bool {
     fn kind(schema: &Value) -> Option<&str> {
         schema["type"].as_str().map(|name| if name == "integer" { "number" } else { name })
     }
-    // Only strings and booleans, whose equality in a schema is that of their JSON.
     fn constants(schema: &Value) -> Option<&[Value]> {
         let values = schema.get("const").map(std::slice::from_ref).or_else(|| Some(schema["enum"].as_array()?))?;
-        values.iter().all(|value| value.is_string() || value.is_boolean()).then_some(values)
+        values.iter().all(|value| !value.is_object() && !value.is_array()).then_some(values)
     }
+    let is_same = |a: &Value, b: &Value| a == b || a.as_f64().is_some_and(|a| b.as_f64() == Some(a));
     kind(a).zip(kind(b)).is_some_and(|(a, b)| a != b)
-        || constants(a).zip(constants(b)).is_some_and(|(a, b)| !a.iter().any(|value| b.contains(value)))
+        || constants(a)
+            .zip(constants(b))
+            .is_some_and(|(a, b)| !a.iter().any(|value| b.iter().any(|other| is_same(value, other))))
 }
 
 fn items(list: &Value) -> &[Value] {

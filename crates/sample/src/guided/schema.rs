@@ -4,10 +4,12 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{keywords, proofs};
+use super::{keywords, numbers, patterns, proofs};
 use crate::constraint::SchemaFault;
 
 const MOST_PARTS: usize = 10_000;
+/// Each has a copy of the schema of its values. Leaving out the rest only narrows.
+const MOST_LISTED_NAMES: usize = 256;
 const MOST_DEPTH: usize = 50;
 /// Between two tokens of JSON: a space, or a new line and its indent.
 const WHITESPACE: &str = r" |\n[ \t]{0,40}";
@@ -154,6 +156,14 @@ impl Rewriter<'_> {
                 }
             };
         }
+        let patterns = patterns::of(schema).map_err(|problem| fault(&within(place, "pattern"), problem))?;
+        conjuncts.extend(
+            patterns.into_iter().map(|pattern| json!({"pattern": pattern})).chain(numbers::take_bounds(&mut own)),
+        );
+        if let Some(names) = keywords::listed_names(schema) {
+            let values = own.insert("additionalProperties".into(), false.into()).unwrap_or(true.into());
+            own.insert("properties".into(), names.take(MOST_LISTED_NAMES).map(|name| (name, values.clone())).collect());
+        }
         self.limit_keys(&mut own, is_shared).map_err(|problem| fault(&within(place, "minProperties"), problem))?;
         conjuncts.splice(..0, (!own.is_empty()).then(|| own.into()));
         Ok(if conjuncts.len() == 1 { conjuncts.remove(0) } else { json!({"allOf": conjuncts}) })
@@ -180,8 +190,15 @@ impl Rewriter<'_> {
 
     fn members(&mut self, place: &str, members: &Value, is_shared: bool, depth: usize) -> Result<Value> {
         let members = members.as_object().ok_or_else(|| fault(place, "it must be an object of schemas"))?;
-        let is_shared = is_shared || place.ends_with("/patternProperties");
-        let member = |key: &String| Ok((key.clone(), self.rewrite(&within(place, key), is_shared, depth + 1)?));
+        let is_patterned = place.ends_with("/patternProperties");
+        let member = |key: &String| {
+            let name = if is_patterned { patterns::from_javascript(key) } else { Ok(key.clone()) };
+            let here = within(place, key);
+            Ok((
+                name.map_err(|problem| fault(&here, problem))?,
+                self.rewrite(&here, is_shared || is_patterned, depth + 1)?,
+            ))
+        };
         members.keys().map(member).collect::<Result<Map<_, _>>>().map(Value::Object)
     }
 

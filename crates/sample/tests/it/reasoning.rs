@@ -35,7 +35,8 @@ fn a_grammar_applies_to_the_answer_and_not_the_reasoning() {
 
 #[test]
 fn a_budget_ends_reasoning_between_characters() {
-    let rules = ReplyRules { reasoning_budget: Some(2), budget_message: " Enough.".into(), ..ReplyRules::default() };
+    let rules =
+        ReplyRules { reasoning_budget: Some(2), budget_message: " Enough.</think>".into(), ..ReplyRules::default() };
     let (_, constraint) = compile("hermes", "<think>", &rules);
     assert!(accepts(&*constraint, "ab Enough.\n</think>Any text") && accepts(&*constraint, "a</think>Any text"));
     assert!(accepts(&*constraint, "a鬱 Enough.\n</think>") && !accepts(&*constraint, "abc</think>"));

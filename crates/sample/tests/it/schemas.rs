@@ -103,6 +103,7 @@ fn faults_name_their_place() {
         (json!({"items": {"not": {"const": 1}}}), "/items/not", "beyond a grammar"),
         (json!({"pattern": "^[a-z$"}), "/pattern", "character 2"),
         (json!({"pattern": "a(?=b)"}), "/pattern", "look-around"),
+        (json!({"multipleOf": 86400}), "/multipleOf", "at most"),
         (json!({"minLength": -1}), "/minLength", "whole number"),
         (json!({"const": u64::MAX}), "/const", "2^53"),
         (json!({"minProperties": 2}), "/minProperties", "repeated"),
@@ -138,17 +139,74 @@ fn the_largest_schemas_do_not_overflow_the_stack() {
 }
 
 #[test]
-fn a_begun_value_is_finished() {
-    let begun = |text: &str| {
-        let rules = ReplyRules {
-            answer: Some(AnswerRule::Schema(json!({"const": [1]}))),
-            begun: text.into(),
-            ..ReplyRules::default()
-        };
-        COMPILER.compile(&rules, &ReplyFormat::default()).unwrap().unwrap()
+fn a_begun_match_is_finished_and_other_text_leads_up_to_one() {
+    let begun = |rule: &AnswerRule, text: &str| {
+        let rules = ReplyRules { answer: Some(rule.clone()), begun: text.into(), ..ReplyRules::default() };
+        COMPILER.compile(&rules, &ReplyFormat::default()).map(Option::unwrap)
     };
-    check(begun("["), &["1]"], &["[1]"]);
-    check(begun("Here: "), &["[1]"], &["1]"]);
+    let rules = [
+        AnswerRule::Schema(json!({"const": [1]})),
+        AnswerRule::Regex(r"\[1]".into()),
+        AnswerRule::Grammar("root ::= \"[1]\"".into()),
+    ];
+    for rule in &rules {
+        check(begun(rule, "[").unwrap(), &["1]"], &["[1]"]);
+        check(begun(rule, "Here: ").unwrap(), &["[1]"], &["1]"]);
+    }
+    assert!(matches!(begun(&rules[0], "[2"), Err(ConstraintError::BadBeginning(_))));
+}
+
+#[test]
+fn bounds_let_through_exactly_the_numbers_between_them() {
+    let numbers = [
+        "-273.15", "-273.1", "-2", "-0.5", "-0.05", "0", "0.05", "0.1", "0.15", "0.5", "0.9", "0.99", "1", "1.05", "2",
+        "2.5", "99.9", "99.99",
+    ];
+    let value = |index: usize| numbers[index].parse::<f64>().unwrap();
+    for (low, high) in (0..numbers.len()).flat_map(|low| (low + 1..numbers.len()).map(move |high| (low, high))) {
+        for (lower, upper, margin) in [("minimum", "maximum", 0), ("exclusiveMinimum", "exclusiveMaximum", 1)] {
+            let constraint = schema(json!({"type": "number", lower: value(low), upper: value(high)}));
+            for (index, text) in numbers.iter().enumerate() {
+                assert_eq!(
+                    accepts(&*constraint, text),
+                    (low + margin..=high - margin).contains(&index),
+                    "{text} {lower} {} {}",
+                    numbers[low],
+                    numbers[high]
+                );
+            }
+            assert!(!(accepts(&*constraint, "-0") || accepts(&*constraint, "0.0")) || accepts(&*constraint, "0"));
+        }
+    }
+    check(
+        schema(json!({"type": "integer", "exclusiveMinimum": 1, "maximum": 3, "exclusiveMaximum": true})),
+        &["2"],
+        &["1", "3"],
+    );
+}
+
+#[test]
+fn dates_are_real_ones() {
+    let valid = ["\"2024-02-29T23:59:59Z\"", "\"2000-02-29T00:00:00+01:00\"", "\"2023-12-31T00:00:00Z\""];
+    let invalid = [
+        "\"2023-02-29T00:00:00Z\"",
+        "\"1900-02-29T00:00:00Z\"",
+        "\"2023-02-11T10:15:60Z\"",
+        "\"0000-01-01T00:00:00Z\"",
+    ];
+    check(schema(json!({"type": "string", "format": "date-time"})), &valid, &invalid);
+}
+
+#[test]
+fn what_generators_of_schemas_write_is_understood() {
+    let string = |pattern: &str| schema(json!({"type": "string", "pattern": pattern}));
+    check(string(r"^[\w-.]+{a}[^[\]&&~~]\p{L}.$"), &["\"a-.{a}xé!\""], &["\"a{a}[é!\"", r#""a{a}xé\r""#]);
+    check(string(r"^(?!\.)(?!.*\.\.)[a.]+@b$"), &["\"a.a@b\""], &["\".a@b\"", "\"a..a@b\""]);
+    check(schema(json!({"oneOf": [{"oneOf": [{"const": 1}, {"const": 2}]}, {"const": null}]})), &["2", "null"], &["3"]);
+    assert!(answer_rule(AnswerRule::Schema(json!({"oneOf": [{"anyOf": [{"const": 1}]}, {"const": 1.0}]}))).is_err());
+    let keyed =
+        json!({"type": "object", "propertyNames": {"enum": ["a", "b"]}, "additionalProperties": {"type": "integer"}});
+    check(schema(keyed), &[r#"{"b": 1}"#], &[r#"{"c": 1}"#, r#"{"a": "x"}"#]);
 }
 
 #[test]

@@ -32,6 +32,23 @@ pub(super) fn build(
     messages: &[Message],
     options: &ChatOptions,
 ) -> Result<ChatPrompt, TemplateError> {
+    let uses_tools = !options.tools.is_empty() || messages.iter().any(|message| !message.tool_calls.is_empty());
+    match build_in(true, template, tokenizer, messages, options) {
+        // Many templates trip over valid schemas, such as one with a list of types.
+        Err(error @ (TemplateError::Failed(_) | TemplateError::Runaway)) if uses_tools => {
+            build_in(false, template, tokenizer, messages, options).map_err(|_| error)
+        }
+        result => result,
+    }
+}
+
+fn build_in(
+    own_dialect: bool,
+    template: &Compiled,
+    tokenizer: &Tokenizer,
+    messages: &[Message],
+    options: &ChatOptions,
+) -> Result<ChatPrompt, TemplateError> {
     let mut names = HashSet::new();
     if let Some(repeated) = options.tools.iter().find(|tool| !names.insert(tool.name())) {
         return Err(ToolError::Repeated(repeated.name().into()).into());
@@ -44,7 +61,7 @@ pub(super) fn build(
     // A call that is bare JSON could not be told from an answer that must be JSON.
     let dialect = abilities.dialect.filter(|dialect| {
         let is_ambiguous = options.is_verbatim && !options.tools.is_empty() && dialect[0].trigger.starts_with('{');
-        !is_ambiguous && options.tools.iter().all(|tool| dialect[0].can_write(tool))
+        own_dialect && !is_ambiguous && options.tools.iter().all(|tool| dialect[0].can_write(tool))
     });
     let syntaxes = dialect.unwrap_or(GENERIC);
     let adapter = Adapter {

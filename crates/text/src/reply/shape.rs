@@ -147,7 +147,8 @@ impl Reader<'_> {
         // Parameters that list no keys have none, but an object within them that lists none is free.
         let is_free = schema.get("additionalProperties").map_or(!place.is_empty(), |others| others != false);
         let is_listed = |key: &Value| key.as_str().is_some_and(|key| properties.contains_key(key));
-        if (is_free && properties.is_empty()) || !required.iter().all(is_listed) {
+        let has_others = schema.get("additionalProperties").is_some_and(Value::is_object);
+        if has_others || (is_free && properties.is_empty()) || !required.iter().all(is_listed) {
             return None;
         }
         let members = properties.keys().map(|key| {

@@ -30,8 +30,9 @@ impl Tool {
         }
         let parameters = function.entry("parameters").or_insert(json!({}));
         let Some(schema) = parameters.as_object_mut() else { return Err(ToolError::BadParameters(name)) };
-        if schema.is_empty() {
-            schema.extend([("type".into(), "object".into()), ("properties".into(), json!({}))]);
+        if schema.keys().all(|key| key == "type") {
+            schema.entry("type").or_insert("object".into());
+            schema.insert("properties".into(), json!({}));
         }
         if !schema.contains_key("$ref") && schema.entry("type").or_insert("object".into()) != "object" {
             return Err(ToolError::BadParameters(name));

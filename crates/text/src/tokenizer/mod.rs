@@ -168,6 +168,11 @@ impl Tokenizer {
         self.vocabulary.kind(id) == Kind::Control
     }
 
+    /// The tokens that come before an infill's prefix, suffix and middle, a repository's name and a file's.
+    pub fn infill_marks(&self) -> [Option<u32>; 5] {
+        names::INFILL_MARKS.map(|spellings| spellings.iter().find_map(|spelling| self.vocabulary.id(spelling)))
+    }
+
     pub(crate) fn adds_leading_space(&self) -> bool {
         matches!(self.model, Model::WordPiece(_))
             || self.normalizer.adds_leading_space()

@@ -12,11 +12,14 @@ const ENDS_GENERATION: &[&str] = &[
     "<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>", "<|file_sep|>",
 ];
 
+/// The marks before an infill's prefix, suffix and middle, and before the names of a repository and of a file.
 #[rustfmt::skip]
-const INFILL_MARKS: &[&str] = &[
-    "<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>", "<|code_prefix|>", "<|prefix|>",
-    "<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>", "<|code_suffix|>", "<|suffix|>",
-    "<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>", "<|code_middle|>", "<|middle|>",
+pub(super) const INFILL_MARKS: [&[&str]; 5] = [
+    &["<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>", "<|code_prefix|>", "<|prefix|>"],
+    &["<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>", "<|code_suffix|>", "<|suffix|>"],
+    &["<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>", "<|code_middle|>", "<|middle|>"],
+    &["<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"],
+    &["<|file_sep|>"],
 ];
 
 /// Makes control tokens of the well-known spellings whose kind is `eligible`, and returns the ids that end a
@@ -34,7 +37,7 @@ pub(super) fn assign_roles(tokens: &mut [(&str, Kind)], declared: Vec<u32>, elig
         if ENDS_GENERATION.contains(text) {
             endings.push(id);
             *kind = Kind::Control;
-        } else if INFILL_MARKS.contains(text) {
+        } else if INFILL_MARKS.iter().any(|marks| marks.contains(text)) {
             *kind = Kind::Control;
         }
     }

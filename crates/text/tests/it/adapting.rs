@@ -80,6 +80,14 @@ fn a_models_template_for_tools_is_used_with_them() {
 }
 
 #[test]
+fn a_template_that_trips_over_a_tool_gets_the_generic_format() {
+    let source = format!(
+        "{{# <|tool_list_start|> #}}{{% for t in tools %}}{{{{ t.function.name ~ t.function.parameters.properties.key.type }}}}{{% endfor %}}{TURNS}"
+    );
+    assert!(render(&source, &[Message::user("U")], &["f"]).unwrap().contains("You can use these tools"));
+}
+
+#[test]
 fn faulty_tools_are_refused() {
     assert!(matches!(tool(json!({})), Err(ToolError::NoName)));
     assert!(matches!(tool(json!({"name": "a b"})), Err(ToolError::BadName(_))));

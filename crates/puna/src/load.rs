@@ -1,0 +1,161 @@
+//! Wires a checkpoint, a back end and the engine together.
+
+use std::sync::Arc;
+
+use puna_cpu::{CpuStage, Isa, Weights, machine, page_bytes, stored_bytes};
+use puna_engine::{Config, Engine, Speculation};
+use puna_format::{Checkpoint, Settings};
+use puna_sample::SamplingParams;
+use puna_sample::constraint::Compiler;
+use puna_text::ChatTemplate;
+
+use crate::internal::Size;
+use crate::memory::Demand;
+use crate::state::{Fingerprint, Folder, Store};
+use crate::tokenizer::Pieces;
+use crate::{Error, ErrorKind, LoadOptions, Result, Source, Tokenizer, defaults};
+
+/// Assumed where the system does not say how much memory it has.
+const ASSUMED_MEMORY_BYTES: u64 = 1 << 37;
+
+/// Finished requests that the prefix cache tells apart.
+const CACHED_PREFIXES: usize = 256;
+
+/// Models of one family differ by the control tokens and padding at the end of their vocabularies.
+const VOCABULARY_SLACK: usize = 128;
+
+pub(crate) struct Loaded {
+    pub folder: Option<Folder>,
+    pub engine: Engine,
+    pub size: Size,
+    pub isa: Isa,
+    pub tokenizer: Tokenizer,
+    pub constraints: Compiler,
+    /// A broken template fails only the requests that need it.
+    pub template: Option<Result<ChatTemplate>>,
+    pub sampling: SamplingParams,
+    pub architecture: String,
+    pub trained_context: usize,
+    pub fingerprint: Fingerprint,
+    /// What a page of each memory group holds.
+    pub page_bytes: Vec<usize>,
+}
+
+impl Loaded {
+    pub fn new(source: Source, options: &LoadOptions) -> Result<Self> {
+        options.for_cpu()?;
+        let template = options.chat_template.as_deref().map(ChatTemplate::from_name_or_source);
+        let template = template.transpose().map_err(Error::template)?;
+        let checkpoint = options.open(source)?;
+        let draft = options.draft_model.clone().map(|source| options.for_draft(1).open(source)).transpose()?;
+        let mut loaded = Self::assemble(
+            &checkpoint,
+            draft.as_ref(),
+            options,
+            machine::usable_memory().unwrap_or(ASSUMED_MEMORY_BYTES),
+            CACHED_PREFIXES,
+        )?;
+        loaded.template =
+            template.map(Ok).or_else(|| ChatTemplate::load(&checkpoint).map_err(Error::template).transpose());
+        if let Settings::Gguf(metadata) = checkpoint.settings()
+            && let Some(key) = metadata.unread().next()
+        {
+            let cure = "check its spelling against `puna inspect`";
+            return Err(Error::invalid(format!("overriding {key:?} has no effect on this model; {cure}")));
+        }
+        if let Some((path, most_bytes)) = &options.cache_folder {
+            let on_fault =
+                options.on_cache_fault.clone().map_or_else(|| Arc::new(|_: &Error| {}) as _, |listener| listener.0);
+            loaded.folder = Some(Folder::open(path, *most_bytes, loaded.store(), on_fault)?);
+        }
+        Ok(loaded)
+    }
+
+    pub fn store(&self) -> Store {
+        Store { engine: self.engine.clone(), model: self.fingerprint.digest(), page_bytes: self.page_bytes.clone() }
+    }
+
+    fn assemble(
+        checkpoint: &Checkpoint,
+        draft: Option<&Checkpoint>,
+        options: &LoadOptions,
+        memory_bytes: u64,
+        cached_prefixes: usize,
+    ) -> Result<Self> {
+        let mut cpu = options.for_cpu()?;
+        let puna_models::Model { plan, architecture, trained_context } =
+            puna_models::build(checkpoint, &options.overrides).map_err(|error| options.blame(Error::model(error)))?;
+        let tokenizer = Tokenizer::of(checkpoint).map_err(|error| options.blame(error))?;
+        let sampling = defaults::sampling(checkpoint.settings())?;
+        let size = Size::of(checkpoint);
+
+        // Two models divide the memory as their weights do.
+        let draft_bytes = draft.map_or(0, |draft| Size::of(draft).bytes);
+        let draft_memory = (memory_bytes as f64 * draft_bytes as f64 / (draft_bytes + size.bytes).max(1) as f64) as u64;
+        let demand = Demand {
+            weight_bytes: size.bytes,
+            must_hold_weights: cpu.weights == Weights::Loaded,
+            groups: plan.memory().iter().map(|group| (group.need, page_bytes(group, cpu.cache) as u64)).collect(),
+            trained_context,
+            context: options.overrides.context,
+            parallel: options.parallel,
+            step_tokens: options.step_tokens,
+            prefix_cache_bytes: options.prefix_cache_bytes,
+        };
+        let grant = demand.grant(memory_bytes - draft_memory)?;
+        if !grant.holds_weights {
+            cpu.weights = Weights::Mapped;
+        }
+        let load_draft = |draft| {
+            // Each step leaves one entry for each sequence, and only the latest is of use.
+            let draft = Self::assemble(
+                draft,
+                None,
+                &options.for_draft(grant.context),
+                draft_memory.max(memory_bytes / 4),
+                2 * grant.sequences + 2,
+            );
+            let draft = draft.map_err(|error| Error::new(error.kind(), format!("in the draft model, {error}")))?;
+            check_vocabularies(&tokenizer.0, &draft.tokenizer.0).map(|()| draft.engine)
+        };
+        let model = draft.map(load_draft).transpose()?;
+
+        let stage = CpuStage::new(&plan, 0..plan.nodes().len(), grant.capacity.clone(), &cpu)
+            .map_err(|error| Error::new(ErrorKind::Unsupported, error))?;
+        let config = Config {
+            context: grant.context,
+            vocabulary_size: plan.output_width(),
+            needs: plan.memory().iter().map(|group| group.need).collect(),
+            capacity: grant.capacity,
+            sequences: grant.sequences,
+            cached_pages: grant.cached_pages,
+            cached_prefixes,
+            speculation: Speculation { lookup: options.lookup, model, most_tokens: options.draft_tokens },
+        };
+        Ok(Self {
+            folder: None,
+            engine: Engine::start(Box::new(stage), Arc::new(Pieces(tokenizer.0.clone())), config)
+                .map_err(Error::engine)?,
+            size,
+            isa: cpu.isa,
+            constraints: Compiler::new(tokenizer.0.clone(), plan.output_width()),
+            tokenizer,
+            template: None,
+            sampling,
+            architecture,
+            trained_context,
+            fingerprint: Fingerprint::new(checkpoint, &plan, &cpu, options.cache_types()?),
+            page_bytes: plan.memory().iter().map(|group| stored_bytes(group, cpu.cache)).collect(),
+        })
+    }
+}
+
+fn check_vocabularies(main: &puna_text::Tokenizer, draft: &puna_text::Tokenizer) -> Result<()> {
+    let differing = (0..main.len().max(draft.len()) as u32).filter(|&id| main.piece(id) != draft.piece(id));
+    match differing.filter(|&id| !main.is_control(id) && !draft.is_control(id)).count() {
+        ..=VOCABULARY_SLACK => Ok(()),
+        count => Err(Error::invalid(format!(
+            "the draft model differs from the model in {count} tokens; choose one of the same family"
+        ))),
+    }
+}

@@ -1,0 +1,78 @@
+//! What all routes share.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use puna::{Model, Request};
+use puna_engine::Engine;
+use tokio::sync::Semaphore;
+
+use crate::Config;
+use crate::body::MOST_BYTES_IN_FLIGHT;
+use crate::error::{ApiError, Result};
+use crate::metrics::Metrics;
+use crate::report::now;
+use crate::routes::responses::Store;
+use crate::slots::Slots;
+
+/// Requests that are parsed, laid out and compiled at once. Each may take a core and some hundred megabytes.
+const MOST_PREPARING: usize = 8;
+
+pub struct App {
+    pub model: Model,
+    pub config: Config,
+    pub is_loopback: bool,
+    pub metrics: Metrics,
+    pub slots: Mutex<Slots>,
+    pub responses: Mutex<Store>,
+    /// A permit for each byte of the bodies in memory.
+    pub body_bytes: Arc<Semaphore>,
+    /// Held from counting the queue to joining it.
+    pub admission: Mutex<()>,
+    pub started: u64,
+    preparing: Arc<Semaphore>,
+}
+
+impl App {
+    pub fn new(model: Model, config: Config, is_loopback: bool) -> Self {
+        let engine = puna::internal::engine(&model);
+        Self {
+            metrics: Metrics::new(engine.clone()),
+            slots: Mutex::new(Slots::new(engine.config().sequences)),
+            responses: Mutex::default(),
+            body_bytes: Arc::new(Semaphore::new(MOST_BYTES_IN_FLIGHT)),
+            admission: Mutex::default(),
+            started: now(),
+            preparing: Arc::new(Semaphore::new(MOST_PREPARING)),
+            model,
+            config,
+            is_loopback,
+        }
+    }
+
+    pub fn engine(&self) -> &Engine {
+        puna::internal::engine(&self.model)
+    }
+
+    pub fn name(&self) -> &str {
+        self.config.names.first().map_or("", String::as_str)
+    }
+
+    pub fn with_defaults(&self, request: Request, is_chat: bool) -> Request {
+        (self.config.defaults)(request, is_chat)
+    }
+
+    /// Runs `work` where it holds up no connection. A panic in it fails its request alone.
+    pub async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (app, permit) = (Arc::clone(self), Arc::clone(&self.preparing).acquire_owned().await);
+        let outcome = tokio::task::spawn_blocking(move || (work(&app), permit).0).await;
+        outcome.unwrap_or_else(|_| Err(ApiError::internal("the request hit a bug in puna; please report it")))
+    }
+}
+
+/// Nothing that is guarded here can be left half changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,97 @@
+//! A request's body, within the limits on its size.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use futures_util::StreamExt;
+use serde_json::Value;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::timeout;
+
+use crate::app::App;
+use crate::error::{ApiError, Result};
+
+const MOST_BYTES: usize = 32 << 20;
+/// Of all requests together.
+pub const MOST_BYTES_IN_FLIGHT: usize = 16 * MOST_BYTES;
+/// Parsed, each takes about a hundred bytes.
+const MOST_VALUES: usize = 2_000_000;
+/// Closing a connection in mid-upload can destroy the reply, so a refused body is read on for this long.
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+
+pub struct Body {
+    bytes: Vec<u8>,
+    _permits: Vec<OwnedSemaphorePermit>,
+}
+
+impl FromRequest<Arc<App>> for Body {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
+        let (mut chunks, mut bytes, mut permits) = (request.into_body().into_data_stream(), Vec::new(), Vec::new());
+        let stalled = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving; send it again");
+        let refusal = loop {
+            let Some(chunk) = timeout(app.config.timeout, chunks.next()).await.map_err(stalled)? else {
+                return Ok(Self { bytes, _permits: permits });
+            };
+            let chunk = chunk
+                .map_err(|error| ApiError::invalid(format!("the body cannot be read ({error}); send it again")))?;
+            if bytes.len() + chunk.len() > MOST_BYTES {
+                let message = format!("the body is larger than {} MiB; send less", MOST_BYTES >> 20);
+                break ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message);
+            }
+            match (Arc::clone(&app.body_bytes).try_acquire_many_owned(chunk.len() as u32), permits.first_mut()) {
+                (Ok(more), Some(held)) => held.merge(more),
+                (Ok(first), None) => permits.push(first),
+                (Err(_), _) => {
+                    break ApiError::new(
+                        StatusCode::TOO_MANY_REQUESTS,
+                        "too many large requests are arriving; try again shortly",
+                    );
+                }
+            }
+            bytes.extend_from_slice(&chunk);
+        };
+        drop((bytes, permits));
+        let _ = timeout(DRAIN_TIME, async { while let Some(Ok(_)) = chunks.next().await {} }).await;
+        Err(refusal)
+    }
+}
+
+impl Body {
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The JSON object that it is, whatever its declared type.
+    pub fn parse(&self) -> Result<Value> {
+        let json = self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes);
+        if json.len() > MOST_VALUES && count_values(json) > MOST_VALUES {
+            return Err(ApiError::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("the body has over {MOST_VALUES} values; send fewer"),
+            ));
+        }
+        match serde_json::from_slice(json) {
+            Ok(object @ Value::Object(_)) => Ok(object),
+            Ok(_) => Err(ApiError::invalid("the body is not a JSON object; put the fields between { and }")),
+            Err(error) => Err(ApiError::invalid(format!("the body is not valid JSON: {error}; correct it"))),
+        }
+    }
+}
+
+/// About how many, without building them.
+fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut is_quoted, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b',' | b'[' | b'{' => count += usize::from(!is_quoted),
+            _ => {}
+        }
+    }
+    count
+}

@@ -1,0 +1,127 @@
+//! The routes, and what is done around every one of them.
+
+mod anthropic;
+mod blocks;
+mod chat;
+mod completions;
+mod conversation;
+mod info;
+mod native;
+mod prompts;
+pub mod responses;
+mod slots;
+mod tokens;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{Method, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, delete, get, post};
+
+use crate::access::allow_origin;
+use crate::app::App;
+use crate::body::Body;
+use crate::error::{ApiError, Result};
+use crate::openapi::{self, Doc};
+use crate::respond::{answer, generate};
+
+pub struct Route {
+    pub method: Method,
+    /// The first is the usual one.
+    pub paths: &'static [&'static str],
+    pub doc: &'static Doc,
+    handler: MethodRouter<Arc<App>>,
+}
+
+/// These need no API key, as in llama-server.
+pub const PUBLIC: [&str; 6] = ["/", "/health", "/v1/health", "/models", "/v1/models", "/openapi.json"];
+
+pub fn all() -> Vec<Route> {
+    macro_rules! on_body {
+        ($respond:ident, $work:path) => {
+            post(|State(app): State<Arc<App>>, body: Body| $respond(app, body, $work))
+        };
+    }
+    let route = |method, paths, doc, handler| Route { method, paths, doc, handler };
+    let (reading, writing) = (
+        |paths, doc, handler| route(Method::GET, paths, doc, handler),
+        |paths, doc, handler| route(Method::POST, paths, doc, handler),
+    );
+    vec![
+        writing(&["/v1/chat/completions", "/chat/completions"], &chat::DOC, on_body!(generate, chat::translate)),
+        writing(&["/v1/completions"], &completions::DOC, on_body!(generate, completions::translate)),
+        writing(&["/v1/responses", "/responses"], &responses::DOC, on_body!(generate, responses::translate)),
+        reading(&["/v1/responses/{id}"], &responses::GET_DOC, get(responses::get)),
+        route(Method::DELETE, &["/v1/responses/{id}"], &responses::DELETE_DOC, delete(responses::delete)),
+        writing(&["/v1/messages"], &anthropic::DOC, on_body!(generate, anthropic::translate)),
+        writing(&["/v1/messages/count_tokens"], &anthropic::COUNT_DOC, on_body!(answer, anthropic::count_tokens)),
+        writing(&["/completion", "/completions"], &native::DOC, on_body!(generate, native::translate)),
+        writing(&["/infill"], &native::INFILL_DOC, on_body!(generate, native::translate_infill)),
+        writing(&["/tokenize"], &tokens::TOKENIZE_DOC, on_body!(answer, tokens::tokenize)),
+        writing(&["/detokenize"], &tokens::DETOKENIZE_DOC, on_body!(answer, tokens::detokenize)),
+        writing(&["/apply-template"], &tokens::TEMPLATE_DOC, on_body!(answer, tokens::apply_template)),
+        writing(&["/extras/tokenize"], &tokens::EXTRAS_DOC, on_body!(answer, tokens::extras_tokenize)),
+        writing(&["/extras/tokenize/count"], &tokens::EXTRAS_COUNT_DOC, on_body!(answer, tokens::extras_count)),
+        writing(&["/extras/detokenize"], &tokens::EXTRAS_DETOKENIZE_DOC, on_body!(answer, tokens::extras_detokenize)),
+        reading(&["/slots"], &slots::LIST_DOC, get(slots::list)),
+        writing(&["/slots/{id}"], &slots::ACTION_DOC, post(slots::act)),
+        reading(&["/health", "/v1/health", "/"], &info::HEALTH_DOC, get(info::health)),
+        reading(&["/v1/models", "/models"], &info::MODELS_DOC, get(info::models)),
+        reading(&["/v1/models/{*id}"], &info::MODEL_DOC, get(info::model)),
+        reading(&["/props"], &info::PROPS_DOC, get(info::props)),
+        reading(&["/metrics"], &info::METRICS_DOC, get(info::metrics)),
+        reading(&["/openapi.json"], &openapi::DOC, get(openapi::document)),
+    ]
+}
+
+pub fn router(app: &Arc<App>) -> Router {
+    let mut router = Router::new();
+    for Route { paths, handler, .. } in all() {
+        router = paths
+            .iter()
+            .fold(router, |router, path| router.route(&[&app.config.api_prefix, *path].concat(), handler.clone()));
+    }
+    let missing = || async { ApiError::not_found("there is no such route; /openapi.json lists them") };
+    let wrong_method = || async {
+        ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method; /openapi.json lists them")
+    };
+    let router = router.fallback(missing).method_not_allowed_fallback(wrong_method);
+    router.layer(middleware::from_fn_with_state(Arc::clone(app), around)).with_state(Arc::clone(app))
+}
+
+async fn around(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    // Logs and metrics get the route's pattern, since the path itself is the client's text.
+    let matched = request.extensions().get::<MatchedPath>().cloned();
+    let route = matched.as_ref().and_then(|path| path.as_str().strip_prefix(&app.config.api_prefix)).unwrap_or("other");
+    let (began, asked) = (Instant::now(), request.headers().get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned());
+    let mut origin = None;
+    let handle = async {
+        let access = &app.config.access;
+        app.is_loopback.then(|| access.check_host(request.headers())).transpose()?;
+        origin = access.check_origin(request.headers())?;
+        if request.method() == Method::OPTIONS {
+            return Ok(StatusCode::NO_CONTENT.into_response());
+        }
+        (!PUBLIC.contains(&route)).then(|| access.check_key(request.headers())).transpose()?;
+        Result::Ok(next.run(request).await)
+    };
+    let mut response = handle.await.unwrap_or_else(ApiError::into_response);
+    let error = response.extensions_mut().remove::<ApiError>();
+    let (status, milliseconds) = (response.status().as_u16(), began.elapsed().as_millis() as u64);
+    // A message may quote the request, so only the server's own faults are logged with theirs.
+    match &error {
+        Some(error) if status == 500 => tracing::error!(route, status, error.message, "failed"),
+        Some(error) => tracing::warn!(route, status, kind = error.kind, "refused"),
+        None => tracing::debug!(route, status, milliseconds, "answered"),
+    }
+    app.metrics.count_request(route, status);
+    if let Some(error) = error.filter(|_| route.starts_with("/v1/messages")) {
+        response = error.respond(ApiError::anthropic);
+    }
+    origin.into_iter().for_each(|origin| allow_origin(origin, asked.clone(), response.headers_mut()));
+    response
+}
