@@ -130,7 +130,9 @@ def prefix(trial: Trial) -> None:
         tokens = json.loads(server.call("/tokenize", {"content": LETTER * 20}))["tokens"][:2000]
         first_token("", True)
         name = "first token after 2,000 tokens and a new question, cold / cached, ms"
-        trial.compare(name, lambda n: first_token(QUESTIONS[n % 4], False), lambda n: first_token(QUESTIONS[n % 4], True))
+        trial.compare(
+            name, lambda n: first_token(QUESTIONS[n % 4], False), lambda n: first_token(QUESTIONS[n % 4], True)
+        )
 
 
 def rewrite(trial: Trial) -> None:

@@ -224,7 +224,7 @@ impl Scheduler {
             pages.release(mem::replace(&mut sequence.tables, tables));
             self.totals.cached_tokens += sequence.skip_to(length) as u64;
         }
-        coming >= sequence.computed + PAGE_TOKENS / 2
+        coming > sequence.computed.max(PAGE_TOKENS / 2)
     }
 
     fn reserve(&mut self, index: usize) -> Result<bool, StageError> {

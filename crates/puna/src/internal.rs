@@ -2,11 +2,12 @@
 
 pub use puna_cpu::machine::{cpu_name, default_threads};
 pub use puna_cpu::{Operation, Profile};
-use puna_engine::Engine;
+use puna_engine::{Choice, Engine};
+use puna_sample::Sampler;
 
 pub use crate::generation::Gatherer;
 pub use crate::prepare::Prepared;
-use crate::{Generation, LoadOptions, Model, Request, Result};
+use crate::{Error, Generation, LoadOptions, Model, Request, Result};
 
 /// Checks whatever needs no model, before one is downloaded.
 pub fn check(options: &LoadOptions) -> Result<()> {
@@ -27,6 +28,12 @@ pub fn engine(model: &Model) -> &Engine {
 /// Checks a request and lays out its prompt, which can take a while.
 pub fn prepare(model: &Model, request: Request) -> Result<Prepared> {
     crate::prepare::prepare(model, request)
+}
+
+/// Checks a request's settings, and runs nothing.
+pub fn check_request(model: &Model, request: Request) -> Result<()> {
+    let Choice::Sample(params) = prepare(model, request)?.work.choice else { return Ok(()) };
+    Sampler::new(params, engine(model).config().vocabulary_size).map(drop).map_err(Error::invalid)
 }
 
 /// A chat's prompt, for display.

@@ -189,8 +189,8 @@ pub fn run(args: Args) -> Result<()> {
     let model = args.load.load(&path, &args.draft.apply(options, &args.source)?)?;
 
     let defaults = args.requests.into_defaults();
-    let trial = defaults(Request::tokens([0]), false).max_tokens(0).cache(false);
-    model.generate(trial).and_then(puna::Generation::wait).context("the defaults for requests are unusable")?;
+    puna::internal::check_request(&model, defaults(Request::tokens([0]), false))
+        .context("the defaults for requests are unusable")?;
     // What depends on the template is found out now, and not while a client waits.
     let _ = model.prompt_tokens(&Request::chat([Message::user("")]));
 

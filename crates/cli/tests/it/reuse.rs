@@ -14,6 +14,18 @@ fn a_prompt_cache_is_reused_and_another_file_is_left_alone() {
     assert_eq!(std::fs::read(&path).unwrap(), b"my notes");
 }
 
+/// The file is in version 1 of the format, and must open in every later release.
+#[test]
+fn stored_state_gives_the_reply_of_a_cold_start() {
+    let run = |flags: &str| {
+        puna(&format!("run {GGUF} -no-cnv -p {} -s 1 -n 40 -v {flags}", "b".repeat(40)))
+            .env("PUNA_ISA", "portable")
+            .streams()
+    };
+    let (restored, notes) = run("--prompt-cache tiny-llama.state-v1 --prompt-cache-ro");
+    assert!(restored == run("").0 && notes.contains("(39 cached)"), "{notes}");
+}
+
 #[test]
 fn a_draft_model_changes_nothing() {
     let run = |flags: &str| puna(&format!("run {GGUF} -p a -s 1 -n 60 --ignore-eos {flags}"));

@@ -19,6 +19,9 @@ const ASSUMED_ROW_COST: f32 = 0.15;
 /// A drafted row also pays for its logits, and for attention that a prompt's rows share better.
 const DRAFT_SURCHARGE: f32 = 1.5;
 
+/// After so many steps with guesses comes one without, to measure what they save.
+const STEPS_BETWEEN_MEASUREMENTS: usize = 128;
+
 /// How an engine guesses.
 #[derive(Clone, Debug, Default)]
 pub struct Speculation {
@@ -73,6 +76,8 @@ struct Costs {
     /// Of a step that has one row for each sequence.
     step: Average,
     row: Average,
+    /// How many more steps may have guesses.
+    credit: usize,
 }
 
 impl Costs {
@@ -102,7 +107,7 @@ impl Drafter {
             model: model.map(DraftModel::new),
             most_tokens,
             vocabulary_size,
-            costs: Costs::default(),
+            costs: Costs { credit: 1, ..Costs::default() },
         }
     }
 
@@ -110,6 +115,7 @@ impl Drafter {
     pub fn time(&mut self, sequences: usize, rows: usize, elapsed: Duration) {
         if rows == sequences {
             self.costs.step.add(elapsed.as_secs_f32());
+            self.costs.credit = STEPS_BETWEEN_MEASUREMENTS;
         }
         if rows >= COMPUTE_BOUND_ROWS {
             self.costs.row.add(elapsed.as_secs_f32() / rows as f32);
@@ -118,6 +124,8 @@ impl Drafter {
 
     /// Gives each sequence that is generating as many guesses as are worth their rows, of which there are `budget`.
     pub fn guess(&mut self, running: &mut [Sequence], budget: usize) {
+        let Some(credit) = self.costs.credit.checked_sub(1) else { return };
+        self.costs.credit = credit;
         let mut drafting: Vec<_> =
             running.iter_mut().filter(|sequence| sequence.is_generating() && sequence.sampling().is_some()).collect();
         let (least_odds, share) = (self.costs.of_row(drafting.len()), budget / drafting.len().max(1));

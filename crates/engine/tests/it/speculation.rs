@@ -15,7 +15,10 @@ const CIRCLING: MemoryNeed = MemoryNeed::SlidingWindow(1);
 fn guess(need: MemoryNeed, lookup: bool, model: Option<Engine>) -> (usize, Usage) {
     let usual = Config { sequences: 1, ..config(&[need], 400, 64, 4) };
     // As with real weights, a step costs about the same whatever its rows.
-    let slow = Box::new(|_| Ok(thread::sleep(Duration::from_millis(4))));
+    let slow = Box::new(|_| {
+        thread::sleep(Duration::from_millis(4));
+        Ok(())
+    });
     let (engine, record) =
         start_with(Config { speculation: Speculation { lookup, model, most_tokens: 7 }, ..usual.clone() }, slow);
     let reply = run(&engine, greedy(prompt(0, 10), 300));

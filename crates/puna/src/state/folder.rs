@@ -116,13 +116,14 @@ impl Files {
             let read = |(path, expected): (&PathBuf, &[u32])| {
                 let mut found = Vec::new();
                 let page = Reader::open(path, &self.store).and_then(|mut reader| reader.next_page(&mut found));
-                let page =
-                    page.inspect_err(|error| (self.on_fault)(error)).ok().flatten().filter(|_| found == expected);
-                // Out of the way, so that it is written again.
-                page.or_else(|| fs::remove_file(path).ok().and(None))
+                page.inspect_err(|error| (self.on_fault)(error)).ok().flatten().filter(|_| found == expected)
             };
             let pages: Vec<_> = batch.iter().zip(tokens.chunks(PAGE_TOKENS).skip(first)).map_while(read).collect();
             let (count, end) = (pages.len(), (first + pages.len()) * PAGE_TOKENS);
+            if count < batch.len() {
+                // Whatever damaged one may have damaged those after it. They are all written again.
+                paths[first + count..].iter().for_each(|path| drop(fs::remove_file(path)));
+            }
             if count == 0 || !engine.import(&tokens[..end], first, pages).map_err(Error::engine)? || count < batch.len()
             {
                 break;

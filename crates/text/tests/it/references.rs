@@ -71,3 +71,15 @@ fn merges_may_be_pairs_or_joined() {
     let text = expected["texts"][1].as_str().unwrap();
     assert_eq!(tokenizer.encode(text, PLAIN), ids(&expected["cases"]["byte-level"]["gpt2"]["parsed"][1]));
 }
+
+#[test]
+fn the_normalizer_keys_of_later_gguf_files_are_obeyed() {
+    let encode = |name, key, value: bool, text| gguf_with(name, key, value).unwrap().encode(text, PLAIN);
+    for is_on in [false, true] {
+        let is_alike =
+            |name, key, [a, b]: [&'static str; 2]| encode(name, key, is_on, a) == encode(name, key, is_on, b);
+        assert_eq!(is_alike("byte-level", "normalizer.nfc", ["e\u{301}", "é"]), is_on);
+        assert_eq!(is_alike("wordpiece", "normalizer.lowercase", ["The", "the"]), is_on);
+        assert_eq!(is_alike("wordpiece", "normalizer.strip_accents", ["thé", "the"]), is_on);
+    }
+}

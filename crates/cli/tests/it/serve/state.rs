@@ -73,7 +73,8 @@ fn guessing_changes_no_bit() {
     for flags in ["", "--spec-type draft -md tiny-llama"] {
         let server = serve(flags);
         assert_eq!([trace(&server, greedy.clone()).0, trace(&server, json!({})).0], expected, "{flags}");
-        assert!(server.metric("puna:draft_tokens_accepted_total") > 0.0, "{flags}");
+        // The first guess is always made. After it, timing decides.
+        assert!(flags.is_empty() || server.metric("puna:draft_tokens_accepted_total") > 0.0);
     }
 }
 

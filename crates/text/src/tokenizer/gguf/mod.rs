@@ -9,7 +9,7 @@ use puna_format::Metadata;
 use super::Tokenizer;
 use super::added::{AddedTokens, Precedence};
 use super::model::{Alphabet, Bpe, Fallback, Model, SentencePiece, Unigram, WordPiece, split_merge};
-use super::normalize::{Charsmap, Normalizer, Step};
+use super::normalize::{Charsmap, Form, Normalizer, Step};
 use super::pretokenize::{BertWords, Cuts, PreTokenizer, Stage};
 use super::spelling::{SPACE_SIGN, Spelling};
 use super::vocabulary::Kind;
@@ -54,7 +54,7 @@ fn bpe(metadata: &Metadata, preset_name: &str) -> Result<Parts, TokenizerError> 
     let usual = Usual { add_bos: preset.add_bos, add_sep: preset.add_sep, forces_bos, ..Usual::default() };
     let tokens = Tokens::read(metadata, preset.spelling, usual)?;
     let mut pre_tokenizer = preset.pre_tokenizer()?;
-    let (steps, alphabet) = if preset.spelling == Spelling::ByteLevel {
+    let (mut steps, alphabet) = if preset.spelling == Spelling::ByteLevel {
         (Vec::new(), Alphabet::bytes(&tokens.vocabulary, false))
     } else {
         pre_tokenizer.0.extend(lossless_words(&tokens).0);
@@ -63,6 +63,7 @@ fn bpe(metadata: &Metadata, preset_name: &str) -> Result<Parts, TokenizerError> 
             Alphabet::CharactersThenBytes(Fallback::new(&tokens.vocabulary, true, None, false)),
         )
     };
+    steps.splice(..0, flag(metadata, "normalizer.nfc", false)?.then_some(Step::Unicode(Form::Nfc)));
 
     let merges = required("merges", |key| metadata.strings(key))?;
     let merges = merges.iter().map(|merge| split_merge(merge)).collect::<Result<Vec<_>, _>>()?;
@@ -90,10 +91,15 @@ fn wordpiece(metadata: &Metadata) -> Result<Parts, TokenizerError> {
     let usual = Usual { unknown, bos, sep, add_bos: true, add_sep: true, ..Usual::default() };
     let mut tokens = Tokens::read(metadata, Spelling::SentencePiece, usual)?;
     tokens.surround_as_bert()?;
+    let lowercases = flag(metadata, "normalizer.lowercase", true)?;
+    let strips_accents = flag(metadata, "normalizer.strip_accents", lowercases)?;
     let invisible = Step::replacing(r"[\p{Cc}\p{Cf}\p{Co}\x{FFFD}--\s]", "")?;
     let pieces = tokens.of_kind(|kind| kind != Kind::Control);
     Ok(Parts {
-        steps: vec![Step::BaseCharacters, invisible, Step::Lowercase],
+        steps: [strips_accents.then_some(Step::BaseCharacters), Some(invisible), lowercases.then_some(Step::Lowercase)]
+            .into_iter()
+            .flatten()
+            .collect(),
         pre_tokenizer: PreTokenizer(vec![Stage::Bert(BertWords::new(PUNCTUATION_OR_HAN))]),
         model: Model::WordPiece(WordPiece::marking_starts(pieces, needed("unknown", tokens.unknown)?)),
         tokens,
