@@ -1,12 +1,13 @@
 """Writes fixtures/: tiny random checkpoints made by transformers, each also as GGUF, and their logits.
 
-Needs torch, transformers and gguf. Run it as `python tools/make_fixtures.py`.
+Needs torch, transformers and gguf. Run it as `python tools/make_fixtures.py [NAME]...`.
 """
 
 import json
 import math
 import random
 import shutil
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,7 @@ SMALL: dict[str, Any] = {
     "tie_word_embeddings": True,
     "rms_norm_eps": 1e-5,
 }
+TWO_LAYERS: dict[str, Any] = {"num_hidden_layers": 2}
 
 
 @dataclass
@@ -66,6 +68,8 @@ class Fixture:
     old_type_key: str | None = None
     # False where GGUF cannot express the settings.
     as_gguf: bool = True
+    # The start of its classes' names in transformers.
+    family: str = "Llama"
 
 
 ALL = [
@@ -131,6 +135,23 @@ ALL = [
         },
         as_gguf=False,
     ),
+    Fixture("qwen2", TWO_LAYERS | {"tie_word_embeddings": False}, {"rope_theta": 1e6}, family="Qwen2"),
+    Fixture("qwen3", TWO_LAYERS | {"head_dim": 24, "rms_norm_eps": 1e-6}, family="Qwen3"),
+    Fixture("mistral", {"head_dim": 8, "sliding_window": None}, family="Mistral"),
+    Fixture("mistral-window", TWO_LAYERS | {"sliding_window": 20}, family="Mistral", as_gguf=False),
+    # llama.cpp ignores Phi-3's window.
+    Fixture("phi3-window", TWO_LAYERS | {"sliding_window": 20, "pad_token_id": 0}, family="Phi3", as_gguf=False),
+    Fixture(
+        "phi3-long",
+        TWO_LAYERS | {"original_max_position_embeddings": 32, "pad_token_id": 0},
+        {
+            "rope_type": "longrope",
+            "partial_rotary_factor": 0.75,
+            "short_factor": [1.0, 1.1, 1.2, 1.3, 1.4, 1.5],
+            "long_factor": [1.5, 2.0, 3.0, 5.0, 8.0, 13.0],
+        },
+        family="Phi3",
+    ),
 ]
 
 
@@ -138,7 +159,8 @@ def random_model(fixture: Fixture) -> Any:
     """An F32 model whose weights the stored type holds exactly, and are large enough for every one to matter."""
     rope = {"rope_type": "default", "rope_theta": 10000.0} | fixture.rope
     settings = SMALL | {"bos_token_id": 1, "eos_token_id": 2, "rope_parameters": rope} | fixture.settings
-    model: Any = transformers.LlamaForCausalLM(transformers.LlamaConfig(**settings))
+    config = getattr(transformers, f"{fixture.family}Config")(**settings)
+    model: Any = getattr(transformers, f"{fixture.family}ForCausalLM")(config)
     torch.manual_seed(0)
     for name, parameter in model.named_parameters():
         noise = torch.randn_like(parameter)
@@ -207,7 +229,7 @@ def add_vocabulary(writer: Any, path: Path) -> None:
 
 
 def add_rope(writer: Any, model: Any) -> None:
-    rope, width = model.config.rope_parameters, model.config.head_dim
+    rope, width = model.config.rope_parameters, 2 * len(model.model.rotary_emb.inv_freq)
     writer.add_rope_dimension_count(width)
     writer.add_rope_freq_base(rope["rope_theta"])
     if rope["rope_type"] in ("linear", "yarn"):
@@ -215,6 +237,11 @@ def add_rope(writer: Any, model: Any) -> None:
         writer.add_rope_scaling_factor(rope["factor"])
     if rope["rope_type"] == "yarn":
         writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
+    if rope["rope_type"] == "longrope":
+        writer.add_rope_scaling_orig_ctx_len(model.config.original_max_position_embeddings)
+        writer.add_rope_scaling_attn_factors(model.model.rotary_emb.attention_scaling)
+        for kind in ("long", "short"):
+            writer.add_tensor(f"rope_factors_{kind}.weight", torch.tensor(rope[f"{kind}_factor"]).numpy())
     if rope["rope_type"] == "llama3":
         plain = rope["rope_theta"] ** -(torch.arange(0, width, 2) / width)
         writer.add_tensor("rope_freqs.weight", (plain / model.model.rotary_emb.inv_freq).numpy())
@@ -222,7 +249,8 @@ def add_rope(writer: Any, model: Any) -> None:
 
 def write_gguf(fixture: Fixture, model: Any) -> None:
     config = model.config
-    writer: Any = gguf.GGUFWriter(FIXTURES / f"{fixture.name}.gguf", "llama")
+    architecture = "llama" if fixture.family == "Mistral" else fixture.family.lower()
+    writer: Any = gguf.GGUFWriter(FIXTURES / f"{fixture.name}.gguf", architecture)
     stored = "BF16" if fixture.dtype == torch.bfloat16 else "F16"
     writer.add_name(fixture.name)
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{stored}"])
@@ -243,10 +271,10 @@ def write_gguf(fixture: Fixture, model: Any) -> None:
     else:
         writer.add_tokenizer_model("none")
 
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], config.num_hidden_layers)
     for name, parameter in model.named_parameters():
         values = parameter.data
-        if "q_proj" in name or "k_proj" in name:
+        if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
             # Within each head, rows i and i + half become neighbours.
             values = values.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
         kind = gguf.GGMLQuantizationType[stored if values.ndim == 2 else "F32"]
@@ -259,7 +287,7 @@ def write_gguf(fixture: Fixture, model: Any) -> None:
 
 
 def main() -> None:
-    for fixture in ALL:
+    for fixture in (fixture for fixture in ALL if fixture.name in sys.argv[1:] or not sys.argv[1:]):
         folder = FIXTURES / fixture.name
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)

@@ -72,7 +72,7 @@ impl<'a> Lowering<'a> {
 
     fn is_fused_into_readers(&self, value: ValueId) -> bool {
         match self.op(value) {
-            Op::RmsNorm { .. } => {
+            Op::RmsNorm { weight, .. } if weight.len() == self.plan.node(value).width => {
                 self.read_only_by(value, |op| matches!(op, Op::Linear { .. } | Op::GatedFeedForward { .. }))
             }
             Op::Rope { rope, .. } => self.read_only_by(value, |op| match op {

@@ -96,7 +96,9 @@ impl CpuStage {
                     }
                 }),
                 Instruction::Norm(input, norm) => fill_rows(pool, output, |_, row, to| {
-                    rows::rms_norm(isa, values.get(*input).row(row), &norm.weight, norm.epsilon, to);
+                    let heads =
+                        values.get(*input).row(row).chunks(norm.weight.len()).zip(to.chunks_mut(norm.weight.len()));
+                    heads.for_each(|(head, to)| rows::rms_norm(isa, head, &norm.weight, norm.epsilon, to));
                 }),
                 Instruction::Add(left, right) => fill_rows(pool, output, |_, row, to| {
                     rows::add(isa, values.get(*left).row(row), values.get(*right).row(row), to);

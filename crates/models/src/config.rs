@@ -101,6 +101,11 @@ impl<'a> Config<'a> {
         !config[key].is_null() && config[key].as_object().is_none_or(|section| !section.is_empty())
     }
 
+    /// Whether `config.json` lacks a top-level key, which for a few differs from its being `null`.
+    pub fn leaves_out(&self, key: &str) -> bool {
+        matches!(self.checkpoint.settings(), Settings::HuggingFace { config, .. } if config.get(key).is_none())
+    }
+
     /// GPTQ, AWQ, FP8 and their kin store tensors that mean something else than their names say.
     pub fn refuse_quantized_checkpoint(&self) -> Result<()> {
         if !self.has_section("quantization_config") {
@@ -240,5 +245,15 @@ impl<'a> Kind<'a> for &'a str {
     }
     fn from_json(value: &'a Json) -> Option<Self> {
         value.as_str()
+    }
+}
+
+impl Kind<'_> for Vec<f32> {
+    const NAME: &'static str = "a list of numbers";
+    fn from_gguf(metadata: &Metadata, key: &str) -> Lookup<Self> {
+        metadata.floats(key)
+    }
+    fn from_json(value: &Json) -> Option<Self> {
+        value.as_array()?.iter().map(f32::from_json).collect()
     }
 }

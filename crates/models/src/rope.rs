@@ -10,36 +10,56 @@ use crate::overrides::refuse;
 use crate::weights::Scope;
 use crate::{ModelError, Overrides, Result, RopeScaling};
 
+/// Whose conventions a family's RoPE follows.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Lineage {
+    /// Whole heads turn, with linear, Llama 3 or YaRN scaling.
+    Llama,
+    /// Part of a head may turn, with LongRoPE.
+    Phi,
+}
+
 /// The rotation of heads of `head_width`, and the longest context that it is meant for.
 pub(crate) fn read(
     config: &Config,
     weights: &Scope,
     overrides: &Overrides,
     head_width: usize,
-    pairing: Pairing,
+    (pairing, lineage): (Pairing, Lineage),
 ) -> Result<(Arc<Rope>, usize)> {
-    let settings = RopeSettings::new(config);
+    let settings = RopeSettings::new(config, lineage);
     let pairs = settings.rotated_width(head_width)? / 2;
     let base = f64::from(overrides.rope_freq_base.map_or_else(|| settings.base(), Ok)?);
     let mut frequencies: Vec<_> = (0..pairs).map(|pair| libm::pow(base, -(pair as f64) / pairs as f64)).collect();
 
-    // GGUF stores Llama 3's scaling as a ready divisor for each pair.
-    let divisors = weights.at("rope_freqs", "rope_freqs");
-    if config.by_format(divisors.has_weight(), false) {
-        let tensor = divisors.weight(&[pairs])?;
-        for (frequency, divisor) in frequencies.iter_mut().zip(tensor.to_f32()) {
-            if divisor.is_nan() || divisor <= 0.0 {
-                let (key, found) = (tensor.name.clone(), divisor.to_string());
-                return Err(ModelError::BadSetting { key, found, expected: "above 0 throughout".into() });
-            }
-            *frequency /= f64::from(divisor);
-        }
-    } else if settings.kind()? == Some("llama3") {
-        settings.llama3(&mut frequencies)?;
+    let mut magnitude = f64::from(config.positive("rope.scaling.attn_factor", ABSENT).or(1.0)?);
+    // GGUF stores Llama 3's scaling and LongRoPE as a ready divisor for each pair.
+    let stored = |name| {
+        let divisors = weights.at(name, name);
+        config.by_format(divisors.has_weight(), false).then(|| divisors.weight(&[pairs])).transpose()
+    };
+    let is_long = || {
+        Ok::<_, ModelError>(
+            overrides.context.unwrap_or(settings.stated_context()?) > settings.original_context().required()?,
+        )
+    };
+    let tensor = match lineage {
+        Lineage::Llama => stored("rope_freqs")?,
+        Lineage::Phi => match (stored("rope_factors_short")?, stored("rope_factors_long")?) {
+            (None, None) => None,
+            _ => Some(if is_long()? { "rope_factors_long" } else { "rope_factors_short" })
+                .map(|name| weights.at(name, name).weight(&[pairs]))
+                .transpose()?,
+        },
+    };
+    match (tensor, settings.kind()?) {
+        (Some(tensor), _) => divide(&mut frequencies, &tensor.name, &tensor.to_f32())?,
+        (None, Some("llama3")) => settings.llama3(&mut frequencies)?,
+        (None, Some("longrope" | "su")) => magnitude *= settings.long_rope(&mut frequencies, is_long()?)?,
+        _ => {}
     }
 
     let stretch = settings.stretch(overrides)?;
-    let mut magnitude = f64::from(config.positive("rope.scaling.attn_factor", ABSENT).or(1.0)?);
     match stretch.scaling {
         RopeScaling::None => {}
         RopeScaling::Linear => frequencies.iter_mut().for_each(|frequency| *frequency /= stretch.factor),
@@ -50,6 +70,20 @@ pub(crate) fn read(
     }
     let frequencies = frequencies.into_iter().map(|frequency| frequency as f32).collect();
     Ok((Arc::new(Rope::new(head_width, pairing, frequencies, magnitude as f32)), stretch.context))
+}
+
+fn divide(frequencies: &mut [f64], key: &str, divisors: &[f32]) -> Result<()> {
+    let invalid = |found, expected| Err(ModelError::BadSetting { key: key.into(), found, expected });
+    if divisors.len() != frequencies.len() {
+        return invalid(format!("{} numbers", divisors.len()), format!("{}, one for each pair", frequencies.len()));
+    }
+    for (frequency, &divisor) in frequencies.iter_mut().zip(divisors) {
+        if divisor.is_nan() || divisor <= 0.0 {
+            return invalid(divisor.to_string(), "above 0 throughout".into());
+        }
+        *frequency /= f64::from(divisor);
+    }
+    Ok(())
 }
 
 /// Linear or YaRN scaling, once the user's overrides are laid over the checkpoint's settings.
@@ -66,11 +100,16 @@ struct RopeSettings<'a> {
     config: &'a Config<'a>,
     /// The object in `config.json` that holds the scaling: transformers 5 renamed it, and prefers the old name.
     section: &'static str,
+    lineage: Lineage,
 }
 
 impl<'a> RopeSettings<'a> {
-    fn new(config: &'a Config<'a>) -> Self {
-        Self { config, section: if config.has_section("rope_scaling") { "rope_scaling" } else { "rope_parameters" } }
+    fn new(config: &'a Config<'a>, lineage: Lineage) -> Self {
+        Self {
+            config,
+            lineage,
+            section: if config.has_section("rope_scaling") { "rope_scaling" } else { "rope_parameters" },
+        }
     }
 
     fn key(&self, name: &str) -> String {
@@ -84,8 +123,13 @@ impl<'a> RopeSettings<'a> {
     fn rotated_width(&self, head_width: usize) -> Result<usize> {
         let share = self.positive(ABSENT, "partial_rotary_factor");
         let share = share.or_else(self.config.positive(ABSENT, "partial_rotary_factor"));
-        share.refuse("a partly rotated head in this architecture", |&share| share != 1.0)?;
-        let width = self.config.count("rope.dimension_count", "head_dim").with_default(Some(head_width));
+        let share = share.must_be("at most 1", |&share| share <= 1.0);
+        let share = share.refuse("a partly rotated head in this architecture", |&share| {
+            share != 1.0 && self.lineage != Lineage::Phi
+        })?;
+        let turned = share.filter(|&share| share != 1.0).map(|share| (head_width as f32 * share) as usize);
+        let width = self.config.count("rope.dimension_count", if turned.is_some() { ABSENT } else { "head_dim" });
+        let width = width.with_default(turned.or(Some(head_width)));
         width.must_be("even", |width| width.is_multiple_of(2)).at_most(head_width).required()
     }
 
@@ -95,8 +139,11 @@ impl<'a> RopeSettings<'a> {
     }
 
     fn kind(&self) -> Result<Option<&'a str>> {
-        let known: &[&str] =
-            self.config.by_format(&["none", "linear", "yarn"], &["default", "linear", "yarn", "llama3"]);
+        let own: &[&str] = match self.lineage {
+            Lineage::Llama => &["default", "linear", "yarn", "llama3"],
+            Lineage::Phi => &["default", "longrope", "su"],
+        };
+        let known = self.config.by_format(&["none", "linear", "yarn"][..], own);
         let kind = self.config.get("rope.scaling.type", &self.key("rope_type"));
         kind.or_else(self.config.get(ABSENT, &self.key("type")))
             .refuse("this RoPE scaling", |kind| !known.contains(kind))
@@ -180,6 +227,17 @@ impl<'a> RopeSettings<'a> {
             *frequency = blend(*frequency, factor, 1.0 - ramp(turns, few.into(), many.into()));
         }
         Ok(())
+    }
+
+    /// Slows each pair by a factor that was searched for (arXiv:2402.13753), and returns the magnitude.
+    fn long_rope(&self, frequencies: &mut [f64], is_long: bool) -> Result<f64> {
+        let key = self.key(if is_long { "long_factor" } else { "short_factor" });
+        divide(frequencies, &key, &self.config.get::<Vec<f32>>(ABSENT, &key).required()?)?;
+        let original = self.original_context().must_be("above 1", |&tokens| tokens > 1).required()? as f64;
+        let factor =
+            self.positive(ABSENT, "factor").optional()?.map_or(self.stated_context()? as f64 / original, f64::from);
+        let implied = (1.0 + libm::log(factor.max(1.0)) / libm::log(original)).sqrt();
+        Ok(self.positive(ABSENT, "attention_factor").optional()?.map_or(implied, f64::from))
     }
 
     /// The same idea as Llama 3's, but blended by the pair's index (arXiv:2309.00071).

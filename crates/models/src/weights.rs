@@ -102,6 +102,17 @@ impl<'a> Scope<'a> {
         Ok(Linear { weight, bias })
     }
 
+    /// The linear layers, of so many `outputs` each, whose rows this module's weight holds one after another.
+    pub fn fused<const N: usize>(&self, outputs: [usize; N], inputs: usize) -> Result<[Linear; N]> {
+        let rows = outputs.iter().sum();
+        let (whole, mut start) = (self.weight(&[rows, inputs])?, 0);
+        Ok(outputs.map(|count| {
+            let bytes = start..start + count * (whole.data.len() / rows);
+            start = bytes.end;
+            Tensor { shape: vec![count, inputs], data: whole.data.slice(bytes), ..whole.clone() }.into()
+        }))
+    }
+
     fn find(&self, leaf: &str) -> Result<&'a Tensor> {
         let name = match self.weights.checkpoint.settings() {
             Settings::Gguf(_) => format!("{}{leaf}", self.gguf),

@@ -90,10 +90,18 @@ impl Builder {
 
     /// See [`Op::RmsNorm`].
     pub fn rms_norm(&mut self, input: ValueId, weight: &Tensor, epsilon: f32) -> Result<ValueId> {
+        if weight.shape != [self.width(input)] {
+            return Err(misshapen(weight, format!("[{}]", self.width(input))));
+        }
+        self.head_norm(input, weight, epsilon)
+    }
+
+    /// The same for each head of a row, all with one weight.
+    pub fn head_norm(&mut self, input: ValueId, weight: &Tensor, epsilon: f32) -> Result<ValueId> {
         let width = self.width(input);
         decodable(weight)?;
-        if weight.shape != [width] {
-            return Err(misshapen(weight, format!("[{width}]")));
+        if !matches!(weight.shape[..], [head] if width.is_multiple_of(head)) {
+            return Err(misshapen(weight, format!("a divisor of {width}")));
         }
         require(epsilon.is_finite() && epsilon >= 0.0, || format!("the norm's epsilon is {epsilon}"))?;
         self.push(Op::RmsNorm { input, weight: weight.to_f32().into(), epsilon }, self.rows(input), width)

@@ -17,7 +17,7 @@ pub struct ValueId(pub usize);
 pub enum Op {
     /// A token's row of `table`, or the ready embedding that the step brings.
     Embed { table: Tensor },
-    /// `input / sqrt(mean(input²) + epsilon) * weight`.
+    /// `input / sqrt(mean(input²) + epsilon) * weight`, on each run of as many columns as `weight` has numbers.
     RmsNorm { input: ValueId, weight: Arc<[f32]>, epsilon: f32 },
     /// `linear(input)`.
     Linear { input: ValueId, linear: Linear },

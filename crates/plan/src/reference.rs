@@ -32,9 +32,10 @@ impl Reference {
     fn evaluate(&mut self, op: &Op, step: &Step, values: &HashMap<ValueId, Vec<Row>>) -> Vec<Row> {
         match op {
             Op::Embed { table } => step.inputs().iter().map(|&input| embed(table, input, step)).collect(),
-            Op::RmsNorm { input, weight, epsilon } => {
-                values[input].iter().map(|row| rms_norm(row, weight, *epsilon)).collect()
-            }
+            Op::RmsNorm { input, weight, epsilon } => values[input]
+                .iter()
+                .map(|row| row.chunks(weight.len()).flat_map(|head| rms_norm(head, weight, *epsilon)).collect())
+                .collect(),
             Op::Linear { input, linear } => apply(linear, &values[input]),
             Op::GatedFeedForward { input, layers, activation } => {
                 let [gate, up, down] = &**layers;

@@ -1,13 +1,23 @@
 //! The registry of architectures.
 
 mod llama;
+mod mistral;
+mod phi3;
+mod qwen;
 
 use puna_format::Settings;
 use puna_plan::Plan;
 
 use crate::{Config, ModelError, Overrides, Result, error::excerpt, weights::Scope};
 
-const FAMILIES: &[Family] = &[Family { gguf: "llama", classes: &["LlamaForCausalLM"], describe: llama::describe }];
+/// A GGUF file is of the first family with its name.
+const FAMILIES: &[Family] = &[
+    Family { gguf: "llama", classes: &["LlamaForCausalLM"], describe: llama::describe },
+    Family { gguf: "llama", classes: &["MistralForCausalLM"], describe: mistral::describe },
+    Family { gguf: "phi3", classes: &["Phi3ForCausalLM"], describe: phi3::describe },
+    Family { gguf: "qwen2", classes: &["Qwen2ForCausalLM"], describe: qwen::describe_2 },
+    Family { gguf: "qwen3", classes: &["Qwen3ForCausalLM"], describe: qwen::describe_3 },
+];
 
 /// Gives a model's plan and its trained context.
 type Describe = fn(&Config, &Scope, &Overrides) -> Result<(Plan, usize)>;
@@ -28,7 +38,9 @@ pub(crate) fn find(settings: &Settings) -> Result<&'static Family> {
         Settings::Gguf(metadata) => {
             let name = metadata.str("general.architecture")?.ok_or_else(|| missing("general.architecture"))?;
             let family = FAMILIES.iter().find(|family| family.gguf == name);
-            family.ok_or_else(|| unknown(name, FAMILIES.iter().map(|family| family.gguf).collect()))
+            family.ok_or_else(|| {
+                unknown(name, FAMILIES.chunk_by(|a, b| a.gguf == b.gguf).map(|alike| alike[0].gguf).collect())
+            })
         }
         Settings::HuggingFace { config, .. } => {
             let name = config["architectures"][0].as_str().ok_or_else(|| missing("architectures"))?;

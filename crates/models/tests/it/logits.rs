@@ -1,5 +1,7 @@
 use std::fs;
 
+use puna_models::Overrides;
+use puna_plan::Op;
 use serde_json::json;
 
 use crate::support::*;
@@ -8,7 +10,7 @@ use crate::support::*;
 fn every_fixture_has_the_logits_of_transformers() {
     let names = fs::read_dir(fixtures()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let names: Vec<_> = names.filter(|name| name.ends_with(".gguf") || fixtures().join(name).is_dir()).collect();
-    assert!(names.len() >= 11, "{names:?}");
+    assert!(names.len() >= 21, "{names:?}");
     for name in names {
         let error = error_against(&model(&open(&name)).unwrap(), name.trim_end_matches(".gguf"));
         assert!(error < TOLERANCE, "{name} is off by {error}");
@@ -25,6 +27,33 @@ fn both_formats_give_the_family_and_the_trained_context() {
     }
     let stated_before_scaling = with_config("llama-yarn", json!({"max_position_embeddings": 512}));
     assert_eq!(model(&stated_before_scaling).unwrap().trained_context, 2048);
+}
+
+#[test]
+fn long_rope_follows_the_configured_context_in_both_formats() {
+    for name in ["phi3-long", "phi3-long.gguf"] {
+        let first_frequency =
+            |context| {
+                let model = puna_models::build(&open(name), &Overrides { context, ..Overrides::default() }).unwrap();
+                model.plan.nodes().iter().find_map(|node| {
+                    if let Op::Rope { rope, .. } = &node.op { Some(rope.frequencies[0]) } else { None }
+                })
+            };
+        assert_eq!([Some(32), Some(33), None].map(first_frequency), [1.0, 1.0 / 1.5, 1.0 / 1.5].map(Some), "{name}");
+    }
+}
+
+#[test]
+fn variants_of_a_family_that_would_run_wrong_are_refused() {
+    for (name, changes, words) in [
+        ("qwen2", json!({"use_sliding_window": true}), "use_sliding_window"),
+        ("qwen3", json!({"architectures": ["Qwen2ForCausalLM"]}), "q_proj.bias"),
+        ("phi3-window", json!({"rope_scaling": {"type": "yarn"}}), "rope_scaling.type"),
+        ("phi3-long", json!({"rope_scaling": {"type": "su", "long_factor": [1]}}), "long_factor"),
+    ] {
+        let error = model(&with_config(name, changes)).err().unwrap().to_string();
+        assert!(error.contains(words), "{error}");
+    }
 }
 
 #[test]

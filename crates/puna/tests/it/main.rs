@@ -1,6 +1,7 @@
 //! Tests of the public API.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod families;
 mod generation;
 mod loading;
 mod replies;
