@@ -16,7 +16,7 @@ pub enum EngineError {
     UnknownToken { token: u32, vocabulary_size: usize },
     #[error("a stop string is empty, which would end every reply at once; remove it")]
     EmptyStop,
-    #[error("there are over {0} stop strings, or over a megabyte of them; give fewer")]
+    #[error("there are over {0} stop strings, or over 32 KiB of them; give fewer")]
     TooManyStops(usize),
     #[error(
         "keeping {keep} tokens leaves nothing to shift in a context of {context}; keep fewer, or raise the context"

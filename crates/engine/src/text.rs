@@ -8,6 +8,8 @@ use crate::EngineError;
 
 /// Each stop string is a step of work for each byte of a reply.
 const MOST_STOPS: usize = 1024;
+/// Each reply has tables of some ten times this.
+const MOST_STOP_BYTES: usize = 32 << 10;
 
 /// Holds back half a character, and text that may yet turn out to begin a stop string.
 pub(crate) struct TextFilter {
@@ -20,7 +22,7 @@ impl TextFilter {
         if stops.iter().any(String::is_empty) {
             return Err(EngineError::EmptyStop);
         }
-        if stops.len() > MOST_STOPS || stops.iter().map(String::len).sum::<usize>() > MOST_STOPS * 1024 {
+        if stops.len() > MOST_STOPS || stops.iter().map(String::len).sum::<usize>() > MOST_STOP_BYTES {
             return Err(EngineError::TooManyStops(MOST_STOPS));
         }
         Ok(Self { stops: StopMatcher::new(stops), bytes: Vec::new() })

@@ -132,8 +132,9 @@ impl Sampling {
         tokenizer: &Tokenizer,
         prompt_tokens: usize,
     ) -> Result<SamplingParams> {
-        // Every `RandomState` has new keys, which begin from the system's randomness.
-        let mut params = self.numbers.over(SamplingParams { seed: RandomState::new().hash_one(0), ..usual.clone() });
+        // Every `RandomState` has new keys, which begin from the system's randomness. Any client can hold 31 bits.
+        let mut params =
+            self.numbers.over(SamplingParams { seed: RandomState::new().hash_one(0) >> 33, ..usual.clone() });
         params.logit_bias = self.logit_bias;
         if let Some(names) = self.order {
             params.order =

@@ -61,15 +61,20 @@ impl App {
         (self.config.defaults)(request, is_chat)
     }
 
-    /// Runs `work` where it holds up no connection. A panic in it fails its request alone.
+    /// Runs `work` on a request's input, in its turn.
     pub async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (app, permit) = (Arc::clone(self), Arc::clone(&self.preparing).acquire_owned().await);
-        let outcome = tokio::task::spawn_blocking(move || (work(&app), permit).0).await;
-        outcome.unwrap_or_else(|_| Err(ApiError::internal("the request hit a bug in puna; please report it")))
+        aside(move || (work(&app), permit).0).await
     }
+}
+
+/// Runs `work` where it holds up no connection. A panic in it fails its request alone.
+pub async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|_| Err(ApiError::internal("the request hit a bug in puna; please report it")))
 }
 
 /// Nothing that is guarded here can be left half changed.

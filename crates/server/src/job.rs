@@ -65,9 +65,12 @@ impl Order {
     }
 
     /// Lays out and checks the requests. Returns one for each reply, prompt by prompt.
-    pub fn prepare(&mut self, app: &App) -> Result<Vec<Prepared>> {
+    pub fn prepare(&mut self, app: &App, is_abandoned: impl Fn() -> bool) -> Result<Vec<Prepared>> {
         let (count, context, mut all) = (self.choices * self.requests.len(), app.model.context(), Vec::new());
         for request in self.requests.drain(..) {
+            if is_abandoned() {
+                return Err(ApiError::invalid("the client has gone"));
+            }
             let mut prepared = internal::prepare(&app.model, request)?;
             let (length, work) = (prepared.work.prompt.len(), &mut prepared.work);
             if length + work.max_tokens.min(1) > context {

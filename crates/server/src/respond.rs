@@ -14,7 +14,7 @@ use puna::{Event, Token};
 use puna_engine::Choice;
 use serde_json::Value;
 
-use crate::app::App;
+use crate::app::{App, aside};
 use crate::body::Body;
 use crate::error::{ApiError, Result};
 use crate::fields::Field;
@@ -76,9 +76,12 @@ pub async fn generate<W: Writer>(
     translate: fn(&App, &Field) -> Result<(Order, W)>,
 ) -> Result<Response> {
     check_queue(&app, 1)?;
+    // This future is dropped when its client hangs up.
+    let client = Arc::new(());
+    let waiting = Arc::downgrade(&client);
     let prepare = move |app: &App| {
         let (mut order, writer) = translate(app, &Field::root(&body.parse()?))?;
-        Ok((order.prepare(app)?, order, writer))
+        Ok((order.prepare(app, || waiting.strong_count() == 0)?, order, writer))
     };
     let (requests, order, mut writer) = app.blocking(prepare).await?;
     if order.scores_prompts {
@@ -91,7 +94,7 @@ pub async fn generate<W: Writer>(
         return Ok(stream_of(job, writer));
     }
     job.finish().await?;
-    app.blocking(move |_| Ok(Json(writer.whole(&job)).into_response())).await
+    aside(move || Ok(Json(writer.whole(&job)).into_response())).await
 }
 
 /// A request for the log-probabilities of another's prompt, which it leaves in the prefix cache for that one.

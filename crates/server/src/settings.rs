@@ -11,6 +11,10 @@ use crate::fields::Field;
 /// llama.cpp's way to ask for a fresh seed, besides -1.
 const FRESH_SEED: u64 = u32::MAX as u64;
 
+const MOST_SAMPLERS: usize = 32;
+/// Of all the texts in a logit bias.
+const MOST_BIASED_BYTES: usize = 1 << 16;
+
 /// A setting's names, how to set it, and how to read it back.
 type Setting<T> = (&'static [&'static str], fn(Request, T) -> Request, fn(&SamplingParams) -> T);
 
@@ -63,13 +67,23 @@ pub fn apply(app: &App, body: &Field, request: Request, is_chat: bool, format: &
     }
     let mut request = app.with_defaults(request, is_chat);
     for (names, set, _) in NUMBERS {
-        request = with(request, body.any(names).optional()?, set);
+        // Clients fill in zeros for the samplers that they do not use.
+        let is_unused = names[0] == "dry_base"
+            && body.any(names).value.as_f64() == Some(0.0)
+            && body.value["dry_multiplier"].as_f64().is_none_or(|n| n == 0.0);
+        request = with(request, body.any(names).optional()?.filter(|_| !is_unused), set);
     }
     for (names, set, _) in COUNTS {
         request = with(request, body.any(names).limit()?, set);
     }
-    let most = body.any(&["max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict"]).limit()?;
-    request = with(request, most.filter(|&most| most != usize::MAX), Request::max_tokens);
+    // llama.cpp's -2 is "until the context is full".
+    let limits = ["max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict"].map(|name| body.get(name));
+    let limits = limits
+        .iter()
+        .filter(|limit| limit.value != -2 || app.config.keep.is_some())
+        .map(Field::limit)
+        .collect::<Result<Vec<_>>>()?;
+    request = with(request, limits.into_iter().flatten().min().filter(|&most| most != usize::MAX), Request::max_tokens);
     request = with(request, body.get("min_tokens").count(0..=usize::MAX)?, Request::min_tokens);
     request = with(request, body.get("ignore_eos").optional()?, Request::ignore_end);
     request = with(request, body.get("cache_prompt").optional()?, Request::cache);
@@ -86,6 +100,9 @@ pub fn apply(app: &App, body: &Field, request: Request, is_chat: bool, format: &
     let breakers = body.get("dry_sequence_breakers");
     request = with(request, breakers.is_given().then(|| breakers.strings()).transpose()?, Request::dry_breakers);
     request = match body.get("samplers") {
+        names if names.value.as_str().map(str::len).or(names.value.as_array().map(Vec::len)) > Some(MOST_SAMPLERS) => {
+            return Err(names.fail(format_args!("has over {MOST_SAMPLERS} entries; give fewer")));
+        }
         Field { value: Value::String(letters), .. } => request.samplers(letters.chars()),
         names if names.is_given() => request.samplers(names.strings()?),
         _ => request,
@@ -108,7 +125,14 @@ pub fn token_id(app: &App, field: &Field) -> Result<u32> {
 /// An object or a list of pairs, from a token's id or a text to a number or `false`.
 fn bias(app: &App, field: &Field, mut request: Request) -> Result<Request> {
     let (tokenizer, mut pairs) = (app.model.tokenizer(), Vec::new());
-    let encode = |text: &str| tokenizer.encode(&text[..text.floor_char_boundary(1024)]);
+    let mut bytes = 0;
+    let mut encode = |text: &str| {
+        bytes += text.len();
+        let is_short = bytes <= MOST_BIASED_BYTES;
+        is_short
+            .then(|| tokenizer.encode(text))
+            .ok_or_else(|| field.fail(format_args!("has over {MOST_BIASED_BYTES} bytes of text; use token ids")))
+    };
     if let Some(biases) = field.value.as_object() {
         for key in biases.keys() {
             let tokens = match key.parse::<i64>() {
@@ -118,7 +142,7 @@ fn bias(app: &App, field: &Field, mut request: Request) -> Result<Request> {
                         field.fail(format_args!("names the token {id}; use ids below {}", tokenizer.vocabulary_size()))
                     );
                 }
-                Err(_) => encode(key),
+                Err(_) => encode(key)?,
             };
             pairs.push((tokens, field.get(key)));
         }
@@ -128,13 +152,13 @@ fn bias(app: &App, field: &Field, mut request: Request) -> Result<Request> {
                 return Err(pair.mismatch("a token and its bias"));
             };
             pairs.push((
-                token
-                    .value
-                    .as_str()
-                    .map_or_else(|| token_id(app, &token).map(|id| vec![id]), |text| Ok(encode(text)))?,
+                token.value.as_str().map_or_else(|| token_id(app, &token).map(|id| vec![id]), &mut encode)?,
                 amount,
             ));
         }
+    }
+    if pairs.len() > tokenizer.vocabulary_size() + MOST_BIASED_BYTES {
+        return Err(field.fail("has more entries than there are tokens; name each once"));
     }
     for (tokens, amount) in pairs {
         let amount = if amount.value == false { f32::NEG_INFINITY } else { amount.need()? };

@@ -8,7 +8,8 @@ mod patterns;
 mod proofs;
 mod schema;
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
 use llguidance::api::TopLevelGrammar;
@@ -24,6 +25,7 @@ use matcher::Tokens;
 
 /// llguidance's compiler recurses, by as many levels as a schema has parts.
 const COMPILER_STACK_BYTES: usize = 128 << 20;
+const RECENT_GRAMMARS: usize = 4;
 /// Its trie cannot hold longer ones.
 const LONGEST_TOKEN: usize = 250;
 const LONGEST_REGEX: usize = 1 << 16;
@@ -34,6 +36,8 @@ const MOST_PARTS_RETRIED: usize = 100_000;
 pub(crate) struct Guide {
     factory: ParserFactory,
     tokens: Arc<Tokens>,
+    /// By their source, oldest first. An agent sends the same tools with every turn.
+    recent: Mutex<VecDeque<(String, GuidedMatcher)>>,
 }
 
 impl Guide {
@@ -52,7 +56,7 @@ impl Guide {
         let mut factory =
             ParserFactory::new_simple(&environment).map_err(|error| ConstraintError::Tools(error.to_string()))?;
         factory.quiet().limits_mut().verbose_errors = false;
-        Ok(Self { factory, tokens: Arc::new(tokens) })
+        Ok(Self { factory, tokens: Arc::new(tokens), recent: Mutex::default() })
     }
 
     pub fn regex(&self, pattern: &str) -> Result<GuidedMatcher, ConstraintError> {
@@ -90,14 +94,25 @@ impl Guide {
 
     /// The error is the first cause of the failure.
     fn compile(&self, grammar: TopLevelGrammar, allows_marks: bool) -> Result<GuidedMatcher, String> {
+        let source = serde_json::to_string(&grammar).map_err(|error| error.to_string())?;
+        let recent = || self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, matcher)) = recent().iter().find(|(known, _)| *known == source) {
+            return Ok(matcher.clone());
+        }
         let build = || {
             let parser = self.factory.create_parser(grammar).map_err(|error| error.root_cause().to_string())?;
             GuidedMatcher::new(Matcher::new(Ok(parser)), Arc::clone(&self.tokens), allows_marks)
         };
-        thread::scope(|scope| {
+        let matcher = thread::scope(|scope| {
             let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, build);
             compiler.map_err(|error| error.to_string())?.join().map_err(|_| "its compiler failed".to_owned())?
-        })
+        })?;
+        let mut recent = recent();
+        recent.push_back((source, matcher.clone()));
+        if recent.len() > RECENT_GRAMMARS {
+            recent.pop_front();
+        }
+        Ok(matcher)
     }
 
     fn failure(&self, prepared: Value) -> Option<String> {

@@ -45,7 +45,11 @@ fn message(app: &App, item: &Field) -> Result<Message> {
         ))
     };
     let calls = item.get("tool_calls").items()?.map(call).collect::<Result<Vec<_>>>()?;
-    let text = if role == "assistant" && !content.is_given() { String::new() } else { content.content(&["text"])? };
+    let text = if matches!(role, "assistant" | "tool") && !content.is_given() {
+        String::new()
+    } else {
+        content.content(&["text"])?
+    };
     let message =
         if role == "tool" { Message::tool(item.get("tool_call_id").text()?, text) } else { Message::new(role, text) };
     let message = message.with_reasoning(item.any(&["reasoning_content", "reasoning"]).text()?).with_tool_calls(calls);

@@ -32,6 +32,7 @@ pub fn translate(app: &App, body: &Field) -> Result<(Order, TextWriter)> {
     let (suffix, echoes) = (body.get("suffix"), body.get("echo").flag()?);
     let logprobs = match body.any(&["logprobs", "n_probs"]) {
         Field { value: &Value::Bool(is_on), .. } => is_on.then_some(0),
+        _ if !body.get("logprobs").is_given() && body.get("n_probs").value == 0 => None,
         count => count.count(0..=usize::MAX)?,
     };
     let (mut requests, mut echoed) = (Vec::new(), Vec::new());
@@ -79,7 +80,10 @@ impl TextWriter {
         let before =
             echo.map(|text| text.clone().unwrap_or_else(|| super::tokens::spell(model, prompt))).unwrap_or_default();
         let scores = self.scores.get(number).filter(|_| echo.is_some());
-        let scored = scores.into_iter().flatten().chain(visible(model, tokens)).map(|token| (token.id, Some(token)));
+        // Harnesses that score an echoed prompt cut off the last entry, whatever token it is.
+        let shown: Vec<_> =
+            if self.echoed[number].is_some() { tokens.iter().collect() } else { visible(model, tokens).collect() };
+        let scored = scores.into_iter().flatten().chain(shown).map(|token| (token.id, Some(token)));
         // Nothing predicts a prompt's first token.
         let all = scores.map(|_| (prompt[0], None)).into_iter().chain(scored);
         let logprobs = self.has_logprobs.then(|| columns(model, all, &mut self.offsets[index]));

@@ -25,8 +25,9 @@ pub fn request(app: &App, body: &Field, messages: Vec<Message>, format: &Field) 
     request = with(request, variables.get("enable_thinking").optional()?, Request::reasoning);
     let budget = body.any(&["thinking_budget_tokens", "reasoning_budget"]).limit()?;
     request = with(request, budget, Request::reasoning_budget);
-    request = with(request, body.get("continue_final_message").optional()?, Request::continue_reply);
-    request = with(request, body.get("add_generation_prompt").optional()?, Request::open_reply);
+    let opens_reply = body.get("add_generation_prompt").optional()?;
+    let continues = body.get("continue_final_message").optional()?.or((opens_reply == Some(true)).then_some(false));
+    request = with(with(request, continues, Request::continue_reply), opens_reply, Request::open_reply);
     request = with(request, body.get("parallel_tool_calls").optional()?, Request::parallel_tool_calls);
     match body.get("reasoning_format") {
         format if format.is_given() => {
@@ -49,7 +50,7 @@ pub fn with_effort(request: Request, effort: &Field) -> Result<Request> {
 pub fn role<'a>(app: &App, field: &Field<'a>) -> Result<&'a str> {
     let (role, source) = (field.need::<&str>()?, puna::internal::template_source(&app.model).unwrap_or_default());
     let is_named =
-        !role.is_empty() && ['"', '\''].iter().any(|quote| source.contains(&format!("{quote}{role}{quote}")));
+        !role.is_empty() && ['"', '\''].iter().any(|quote| source.contains(&format!("== {quote}{role}{quote}")));
     if is_named { Ok(role) } else { field.one_of(&["system", "developer", "user", "assistant", "tool"]) }
 }
 

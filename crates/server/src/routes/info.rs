@@ -11,7 +11,7 @@ use puna::{Request, internal};
 use puna_engine::Choice;
 use serde_json::{Value, json};
 
-use crate::app::App;
+use crate::app::{App, aside};
 use crate::error::{ApiError, Result};
 use crate::openapi::Doc;
 use crate::report::{BUILD, token_text};
@@ -55,7 +55,7 @@ pub async fn model(State(app): State<Arc<App>>, id: Result<Path<String>, PathRej
 }
 
 pub async fn props(State(app): State<Arc<App>>) -> Result<Json<Value>> {
-    app.blocking(|app| {
+    aside(move || {
         let (model, work) = (&app.model, internal::prepare(&app.model, app.with_defaults(Request::tokens([0]), false))?.work);
         let Choice::Sample(params) = &work.choice else { return Err(ApiError::internal("the defaults draw no tokens; please report this")) };
         let mut params = settings::report(params, work.max_tokens, &work.stop);

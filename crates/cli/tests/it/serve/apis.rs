@@ -146,6 +146,23 @@ fn native_completions_report_progress_and_end_at_a_shallow_line() {
 }
 
 #[test]
+fn the_lowest_limit_holds_and_a_new_turn_can_follow_the_assistant_s() {
+    let server = serve("");
+    assert_eq!(
+        server.post(NATIVE, traced("a", json!({"n_predict": 3, "max_tokens": -1, "dry_base": 0}))).ok()["tokens_predicted"],
+        3
+    );
+    let prompt = |more| {
+        server.post("/apply-template", with(json!({"messages": [{"role": "assistant", "content": "A"}]}), more)).ok()["prompt"].take()
+    };
+    assert_eq!(prompt(json!({})), "<|im_start|>assistant\nA");
+    assert_eq!(
+        prompt(json!({"add_generation_prompt": true})),
+        "<|im_start|>assistant\nA<|im_end|>\n<|im_start|>assistant\n"
+    );
+}
+
+#[test]
 fn an_infill_is_laid_out_between_its_marks() {
     let folder = tempfile::tempdir().unwrap();
     for name in ["config.json", "model.safetensors", "tokenizer.json"] {

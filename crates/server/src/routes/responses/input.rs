@@ -31,7 +31,7 @@ pub fn read(app: &App, body: &Field, items: &mut Vec<Value>) -> Result<Vec<Messa
     let input = body.get("input");
     items.extend(input.value.as_str().map(|text| json!({"role": "user", "content": text})));
     items.iter().try_for_each(|item| conversation.add(app, &Field::root(item)))?;
-    if !input.value.is_string() {
+    if !input.value.is_string() && (input.is_given() || items.is_empty()) {
         for item in input.some_items().map_err(|_| input.mismatch("a string, or a list with at least one item"))? {
             conversation.add(app, &item)?;
             items.push(item.value.clone());

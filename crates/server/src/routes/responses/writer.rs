@@ -112,7 +112,7 @@ impl ResponseWriter {
         for summary in job.replies().map(|(_, reply)| &reply.summary) {
             response["usage"] = json!({
                 "input_tokens": summary.prompt_tokens,
-                "input_tokens_details": {"cached_tokens": summary.cached_tokens},
+                "input_tokens_details": {"cached_tokens": summary.cached_tokens, "cache_write_tokens": 0},
                 "output_tokens": summary.generated_tokens,
                 "output_tokens_details": {"reasoning_tokens": job.strands[0].reasoning_tokens},
                 "total_tokens": summary.prompt_tokens + summary.generated_tokens,
