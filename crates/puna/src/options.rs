@@ -313,26 +313,12 @@ impl LoadOptions {
 
     /// The options for the draft model of one that has this context. Nothing that was meant for that model applies.
     pub(crate) fn for_draft(&self, context: usize) -> Self {
-        let Self {
-            overrides,
-            metadata,
-            chat_template,
-            prefix_cache_bytes,
-            cache_folder,
-            draft_model,
-            key_type,
-            value_type,
-            ..
-        } = Self::new();
         let plain = Self {
-            overrides,
-            metadata,
-            chat_template,
-            prefix_cache_bytes,
-            cache_folder,
-            draft_model,
-            key_type,
-            value_type,
+            overrides: Overrides::default(),
+            metadata: Vec::new(),
+            prefix_cache_bytes: None,
+            key_type: None,
+            value_type: None,
             ..self.clone()
         };
         plain.context(context).prompt_lookup(false)
