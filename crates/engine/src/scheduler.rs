@@ -273,10 +273,10 @@ impl Scheduler {
         self.kept.clear();
         let mut results = &self.logits[..length];
         for sequence in self.running.iter_mut().filter(|sequence| sequence.rows > 0) {
-            let (start, own);
+            let start = sequence.computed;
+            let own;
             (own, results) =
-                results.split_at((sequence.computed + sequence.rows + 1).saturating_sub(sequence.tokens.len()) * width);
-            start = sequence.computed;
+                results.split_at((start + sequence.rows + 1).saturating_sub(sequence.tokens.len()) * width);
             sequence.advance(own.chunks_exact(width), &*self.vocabulary, &mut self.totals);
             self.kept.push(sequence.computed - start);
             pages.truncate(&mut sequence.tables, sequence.computed);

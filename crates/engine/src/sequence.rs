@@ -251,8 +251,8 @@ impl Sequence {
         let ends = may_end && vocabulary.ends_generation(token);
         let mut stop = None;
         if !ends || self.special {
-            let (text, special);
-            special = self.special || self.shown.binary_search(&token).is_ok();
+            let special = self.special || self.shown.binary_search(&token).is_ok();
+            let text;
             (text, stop) = self.text.push(|bytes| vocabulary.append_bytes(token, special, bytes));
             self.emit_text(text);
         }

@@ -47,9 +47,10 @@ pub(crate) fn read(
         Lineage::Llama => stored("rope_freqs")?,
         Lineage::Phi => match (stored("rope_factors_short")?, stored("rope_factors_long")?) {
             (None, None) => None,
-            _ => Some(if is_long()? { "rope_factors_long" } else { "rope_factors_short" })
-                .map(|name| weights.at(name, name).weight(&[pairs]))
-                .transpose()?,
+            _ => {
+                let name = if is_long()? { "rope_factors_long" } else { "rope_factors_short" };
+                Some(weights.at(name, name).weight(&[pairs])?)
+            }
         },
     };
     match (tensor, settings.kind()?) {

@@ -9,6 +9,14 @@ pub use crate::generation::Gatherer;
 pub use crate::prepare::Prepared;
 use crate::{Error, Generation, LoadOptions, Model, Request, Result};
 
+/// Applies a builder's method if there is a value for it.
+pub fn with<B, T>(builder: B, value: Option<T>, set: impl FnOnce(B, T) -> B) -> B {
+    match value {
+        Some(value) => set(builder, value),
+        None => builder,
+    }
+}
+
 /// Checks whatever needs no model, before one is downloaded.
 pub fn check(options: &LoadOptions) -> Result<()> {
     options.for_cpu().map(drop)

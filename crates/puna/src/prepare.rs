@@ -25,6 +25,12 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    /// Sets how much of the prompt outlasts a shift of the context. Without a count, nothing is shifted.
+    pub fn set_keep(&mut self, keep: Option<usize>) {
+        // Whatever else goes, the first token stays: models lean on it.
+        self.work.keep = keep.map(|keep| keep.clamp(1, self.work.prompt.len().max(1)));
+    }
+
     /// Makes public events of the engine's.
     pub(crate) fn reader(&self) -> Reader {
         // The ids of calls follow from the request, like the rest of its reply.
@@ -50,13 +56,10 @@ pub(crate) fn prepare(model: &Model, request: Request) -> Result<Prepared> {
     };
     let constraints = &model.0.constraints;
     let sampling = request.sampling.resolve(&model.0.sampling, model.tokenizer(), tokens.len())?;
-    // Whatever else goes, the first token stays: models lean on it.
-    let keep = request.keep.map(|keep| keep.clamp(1, tokens.len().max(1)));
     if let Some(folder) = model.0.folder.as_ref().filter(|_| request.uses_cache && tokens.len() <= model.context()) {
         folder.restore(&tokens);
     }
     let work = puna_engine::Request {
-        keep,
         use_cache: request.uses_cache,
         progress: request.reports_progress,
         constraint: constraints.compile(&rules, &format).map_err(Error::invalid)?,
@@ -67,7 +70,9 @@ pub(crate) fn prepare(model: &Model, request: Request) -> Result<Prepared> {
         shown: if format.is_plain() { Arc::default() } else { constraints.marks() },
         ..puna_engine::Request::new(tokens, Choice::Sample(sampling))
     };
-    Ok(Prepared { work, format, inlines_reasoning: request.inlines_reasoning })
+    let mut prepared = Prepared { work, format, inlines_reasoning: request.inlines_reasoning };
+    prepared.set_keep(request.keep);
+    Ok(prepared)
 }
 
 /// The prompt. Only a chat's has text.

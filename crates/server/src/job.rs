@@ -72,6 +72,7 @@ impl Order {
                 return Err(ApiError::invalid("the client has gone"));
             }
             let mut prepared = internal::prepare(&app.model, request)?;
+            prepared.set_keep(self.keep);
             let (length, work) = (prepared.work.prompt.len(), &mut prepared.work);
             if length + work.max_tokens.min(1) > context {
                 let message = format!(
@@ -84,7 +85,6 @@ impl Order {
                     "`n` times the top log-probabilities is over {MOST_LOGPROBS}; ask for fewer"
                 )));
             }
-            work.keep = self.keep.map(|keep| keep.clamp(1, length.max(1)));
             work.stream = self.is_streamed || self.lines.is_some();
             for _ in 1..self.choices {
                 all.push(prepared.clone());

@@ -1,6 +1,7 @@
 //! The fields that every generating route takes: sampling, limits and constraints.
 
 use puna::Request;
+use puna::internal::with;
 use puna_sample::SamplingParams;
 use serde_json::{Value, json};
 
@@ -108,13 +109,6 @@ pub fn apply(app: &App, body: &Field, request: Request, is_chat: bool, format: &
         _ => request,
     };
     constrain(body, format, bias(app, &body.get("logit_bias"), request)?)
-}
-
-pub fn with<T>(request: Request, value: Option<T>, set: impl FnOnce(Request, T) -> Request) -> Request {
-    match value {
-        Some(value) => set(request, value),
-        None => request,
-    }
 }
 
 pub fn token_id(app: &App, field: &Field) -> Result<u32> {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
+use puna::internal::with;
 use puna::{LoadOptions, MetadataValue, Model, RopeScaling};
 
 use crate::output;
@@ -88,14 +89,6 @@ enum Scaling {
 
 #[derive(Clone)]
 struct Overrides(Vec<(String, MetadataValue)>);
-
-/// Applies a builder's method if there is a value for it.
-pub fn with<B, T>(builder: B, value: Option<T>, set: impl FnOnce(B, T) -> B) -> B {
-    match value {
-        Some(value) => set(builder, value),
-        None => builder,
-    }
-}
 
 /// In llama.cpp's flags, 0 or less asks for the default.
 pub fn thread_count(flag: Option<i64>) -> Option<usize> {

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use puna::internal::with;
 use puna::{Request, Tool, ToolChoice};
 use puna_format::read_text;
 use serde_json::Value;
-
-use super::load::with;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Format of replies")]

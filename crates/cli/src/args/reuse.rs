@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 use puna::LoadOptions;
+use puna::internal::with;
 use puna_hub::Reference;
 
-use super::load::with;
 use super::source::SourceArgs;
 
 #[derive(clap::Args)]

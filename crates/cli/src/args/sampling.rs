@@ -1,8 +1,7 @@
 //! The flags that say how tokens are chosen.
 
 use puna::Request;
-
-use super::load::with;
+use puna::internal::with;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling (the model's files may change the defaults)")]

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use puna::internal::with;
 use puna::{LoadOptions, Request};
 use serde_json::{Map, Value};
 
-use super::load::with;
 use crate::text;
 
 #[derive(clap::Args, Clone)]

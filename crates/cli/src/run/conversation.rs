@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 
 use anyhow::Result;
+use puna::internal::with;
 use puna::{Finish, Message, Model, Reply, Request, Summary};
 
 use super::prompt_cache::PromptCache;
 use super::{Args, interrupt, print};
-use crate::args::load::with;
 use crate::output;
 
 pub struct Conversation<'a> {

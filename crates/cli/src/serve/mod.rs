@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::BoolishValueParser;
+use puna::internal::with;
 use puna::{LoadOptions, Message, Request};
 use puna_hub::Reference;
 use puna_server::{Config, Defaults};
 use tracing::Level;
 
-use crate::args::load::{LoadArgs, with};
+use crate::args::load::LoadArgs;
 use crate::args::reply::{FormatArgs, ReasoningArgs};
 use crate::args::reuse::{DraftArgs, ShiftArgs};
 use crate::args::sampling::SamplingArgs;

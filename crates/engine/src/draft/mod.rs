@@ -126,11 +126,11 @@ impl Drafter {
     pub fn guess(&mut self, running: &mut [Sequence], budget: usize) {
         let Some(credit) = self.costs.credit.checked_sub(1) else { return };
         self.costs.credit = credit;
-        let mut drafting: Vec<_> =
+        let drafting: Vec<_> =
             running.iter_mut().filter(|sequence| sequence.is_generating() && sequence.sampling().is_some()).collect();
         let (least_odds, share) = (self.costs.of_row(drafting.len()), budget / drafting.len().max(1));
         let mut unguessed = Vec::new();
-        for sequence in drafting.drain(..) {
+        for sequence in drafting {
             let most = self.most_tokens.min(share).min(sequence.most_ahead());
             let Sequence { draft, tokens, .. } = &mut *sequence;
             draft.is_from_model = false;

@@ -1,5 +1,6 @@
 //! OpenAI's text completions.
 
+use puna::internal::with;
 use puna::{Event, Model, Token};
 use serde_json::{Map, Value, json};
 
@@ -12,7 +13,7 @@ use crate::job::{Job, Order};
 use crate::openapi::Doc;
 use crate::report::{self, finish_reason, merged, token_text, visible};
 use crate::respond::{Events, Writer};
-use crate::settings::{self, with};
+use crate::settings;
 
 pub const DOC: Doc = Doc::generating(
     "Continues text, as OpenAI's completions",

@@ -1,12 +1,13 @@
 //! What the three chat APIs share: tools, reasoning and the template's variables.
 
+use puna::internal::with;
 use puna::{Message, Request, Tool, ToolChoice};
 use serde_json::{Map, Value};
 
 use crate::app::App;
 use crate::error::Result;
 use crate::fields::Field;
-use crate::settings::{self, with};
+use crate::settings;
 
 const MOST_TOOLS: usize = 1024;
 const MOST_MESSAGES: usize = 16_384;

@@ -1,5 +1,6 @@
 //! llama-server's own completions.
 
+use puna::internal::with;
 use puna::{Event, Finish, Reply, Request, Token};
 use serde_json::{Value, json};
 
@@ -11,7 +12,7 @@ use crate::job::{Job, Order};
 use crate::openapi::Doc;
 use crate::report::{self, is_cut_short, merged};
 use crate::respond::{Events, Writer};
-use crate::settings::{self, with};
+use crate::settings;
 
 pub const DOC: Doc = Doc::generating(
     "Continues text, as llama-server does",

@@ -2,6 +2,7 @@
 
 mod writer;
 
+use puna::internal::with;
 use puna::{Message, Request, ToolCall, ToolChoice};
 use serde_json::{Value, json};
 
@@ -11,7 +12,6 @@ use crate::error::Result;
 use crate::fields::Field;
 use crate::job::Order;
 use crate::openapi::Doc;
-use crate::settings::with;
 use writer::MessageWriter;
 
 pub const DOC: Doc = Doc::chat(

@@ -12,6 +12,7 @@ use axum::extract::{Path, State};
 use axum::http::header;
 use axum::response::IntoResponse;
 use puna::Request;
+use puna::internal::with;
 use serde_json::{Value, json};
 
 use super::conversation;
@@ -20,7 +21,6 @@ use crate::error::{ApiError, Result};
 use crate::fields::Field;
 use crate::job::Order;
 use crate::openapi::Doc;
-use crate::settings::with;
 pub use store::Store;
 use writer::ResponseWriter;
 
