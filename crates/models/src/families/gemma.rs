@@ -18,10 +18,6 @@ enum Version {
 
 pub(super) fn describe_2(plan: &mut Builder, config: &Config, weights: &Scope) -> Result<Outline> {
     let defaults = json!({"head_dim": 256, "sliding_window": 4096, "max_position_embeddings": 8192});
-    // llama.cpp takes no separate head.
-    if !config.is_gguf() && config.get(ABSENT, "tie_word_embeddings").or(true)? {
-        weights.at(ABSENT, "lm_head").ignore();
-    }
     build(plan, &config.assuming(&defaults), weights, Version::Two)
 }
 
@@ -67,6 +63,10 @@ fn build(plan: &mut Builder, config: &Config, weights: &Scope, version: Version)
         x = add_attention(net, x, h, &layer)?;
         let h = feed_forward(net, x, &layer, hidden)?;
         x = add_feed_forward(net, x, h, &layer)?;
+    }
+    // llama.cpp refuses a file of Gemma 2 that has a separate head.
+    if version == Version::Two && !config.is_gguf() && config.get(ABSENT, "tie_word_embeddings").or(true)? {
+        net.skip_stored_head();
     }
     finish(net, x, (version == Version::Two).then_some(30.0))?;
     Ok(rotation.context.into())

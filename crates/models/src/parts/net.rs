@@ -39,6 +39,7 @@ pub(crate) struct Net<'a> {
     norms: NormKind,
     table: Option<Tensor>,
     is_in_last_layer: bool,
+    skips_stored_head: bool,
 }
 
 impl<'a> Net<'a> {
@@ -71,6 +72,7 @@ impl<'a> Net<'a> {
             norms,
             table: None,
             is_in_last_layer: false,
+            skips_stored_head: false,
         })
     }
 
@@ -185,6 +187,16 @@ impl<'a> Net<'a> {
         self.feed_forward(x, (None, layer.at("ffn_up", up), layer.at("ffn_down", down)), hidden, activation, bias)
     }
 
+    /// Leaves out the copy of the embeddings that a checkpoint with a tied head may have.
+    pub fn skip_stored_head(&mut self) {
+        self.head().ignore();
+        self.skips_stored_head = true;
+    }
+
+    fn head(&self) -> Scope<'a> {
+        self.weights.at("output", "lm_head")
+    }
+
     /// Ends a decoder with the norm that Hugging Face has under `name`, and returns its logits if it has a head.
     pub fn finish(&mut self, x: ValueId, name: &str, is_usually_tied: bool, bias: Bias) -> Result<Option<ValueId>> {
         let norm = self.norms.read(&self.weights.at("output_norm", name), self.width, self.epsilon)?;
@@ -192,10 +204,10 @@ impl<'a> Net<'a> {
         let embedded = self.plan.norm(embedded, norm.clone())?;
         self.plan.set_embedding(embedded)?;
 
-        let head = self.weights.at("output", "lm_head");
+        let head = self.head();
         let is_tied = self.config.get(ABSENT, "tie_word_embeddings").or(is_usually_tied || self.config.is_gguf())?;
         let class = self.config.class().unwrap_or_default();
-        let head = match (head.has_weight(), self.table()) {
+        let head = match (head.has_weight() && !self.skips_stored_head, self.table()) {
             (false, table) if is_tied => table.into(),
             (false, _) if class.ends_with("Model") && !class.ends_with("HeadModel") => return Ok(None),
             (_, table) => head.linear([table.shape[0], self.width], bias)?,

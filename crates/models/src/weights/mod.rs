@@ -137,7 +137,7 @@ impl<'a> Scope<'a> {
         self.has("weight")
     }
 
-    /// Says that this module has no bearing on the results.
+    /// Lets this module's tensors go unused. They can still be found and taken.
     pub fn ignore(&self) {
         self.weights.index.ignore(&self.name(""));
     }
