@@ -106,15 +106,6 @@ impl Metadata {
         })
     }
 
-    /// A list of strings exactly as stored, UTF-8 or not.
-    pub fn byte_strings(&self, key: &str) -> Result<Option<Vec<&[u8]>>, FormatError> {
-        self.list(key, "a list of strings", |array| match array {
-            Array::String(strings) => Some(strings.iter().map(String::as_bytes).collect()),
-            Array::RawString(strings) => Some(strings.bytes()),
-            _ => None,
-        })
-    }
-
     /// A list of numbers of any type.
     pub fn floats(&self, key: &str) -> Result<Option<Vec<f32>>, FormatError> {
         self.list(key, "a list of numbers", |array| array.iter().map(|value| value.float()).collect())

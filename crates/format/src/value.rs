@@ -66,7 +66,7 @@ macro_rules! values {
 
         impl Array {
             /// The name of the elements' type, such as `U32`.
-            pub fn element_type_name(&self) -> &'static str {
+            fn element_type_name(&self) -> &'static str {
                 match self {
                     $(Self::$name(_) => stringify!($name),)*
                     Self::RawString(_) => "String",
@@ -179,7 +179,7 @@ pub struct RawStrings {
 
 impl RawStrings {
     /// The strings with U+FFFD in place of whatever is not UTF-8.
-    pub fn lossy(&self) -> &[String] {
+    pub(crate) fn lossy(&self) -> &[String] {
         &self.text
     }
 

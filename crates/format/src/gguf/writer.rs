@@ -27,7 +27,7 @@ impl GgufWriter {
         self.tensors.push(tensor);
     }
 
-    /// Appends a tensor whose bytes [`write_with`](Self::write_with) will be given. Until then they are zeros.
+    /// Appends a tensor whose bytes [`stage`](Self::stage) will be given. Until then they are zeros.
     pub fn announce(&mut self, name: &str, ty: TensorType, shape: &[usize]) {
         let len = byte_size(name, ty, shape).unwrap_or(0);
         self.add_tensor(Tensor {
@@ -40,16 +40,7 @@ impl GgufWriter {
 
     /// Writes the file under a temporary name and renames it, so `path` is replaced whole or left as it was.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), FormatError> {
-        self.write_with(path.as_ref(), |tensor| Ok(tensor.data.clone()))
-    }
-
-    /// The same, with each tensor's bytes asked of `produce` in its turn. If that fails, nothing is written.
-    pub fn write_with<E: From<FormatError>>(
-        &self,
-        path: &Path,
-        produce: impl FnMut(&Tensor) -> Result<Bytes, E>,
-    ) -> Result<(), E> {
-        Ok(self.stage(path, produce)?.publish()?)
+        self.stage(path.as_ref(), |tensor| Ok::<_, FormatError>(tensor.data.clone()))?.publish()
     }
 
     /// The size that the file will have.
@@ -59,7 +50,7 @@ impl GgufWriter {
         parts.map(|bytes| (bytes as u64).next_multiple_of(alignment)).sum()
     }
 
-    /// Like [`write_with`](Self::write_with), but leaves the renaming to the caller.
+    /// Writes the file under a temporary name, asking `produce` for each tensor's bytes in its turn.
     pub fn stage<E: From<FormatError>>(
         &self,
         path: &Path,

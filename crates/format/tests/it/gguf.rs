@@ -48,11 +48,19 @@ fn writes_the_same_bytes_as_the_gguf_package() {
     }
 }
 
+fn byte_strings<'a>(file: &'a Checkpoint, key: &str) -> Vec<&'a [u8]> {
+    match metadata(file).get(key) {
+        Some(Value::Array(Array::String(strings))) => strings.iter().map(String::as_bytes).collect(),
+        Some(Value::Array(Array::RawString(strings))) => strings.bytes(),
+        other => panic!("{key} is {other:?}"),
+    }
+}
+
 #[test]
 fn strings_that_are_not_utf8_keep_their_bytes() {
     let file = Checkpoint::open(&fixture("values.gguf")).unwrap();
     assert_eq!(metadata(&file).strings("raw").unwrap().unwrap(), ["ok", "\u{fffd}"]);
-    assert_eq!(metadata(&file).byte_strings("raw").unwrap().unwrap(), [b"ok", b"\xe2\x82"]);
+    assert_eq!(byte_strings(&file, "raw"), [b"ok", b"\xe2\x82"]);
     let file = Raw::new(0, 1).str("name").u32(STRING).str(b"caf\xe9").open().unwrap();
     assert_eq!(metadata(&file).str("name").unwrap(), Some("caf\u{fffd}"));
 }
@@ -100,9 +108,9 @@ fn opens_version_2_and_a_vocabulary_with_no_padding() {
 
 #[test]
 fn a_type_with_no_decoder_can_be_inspected() {
-    let file = Raw::new(1, 0).tensor("t", &[256, 2], 16, 0).open().unwrap();
+    let file = Raw::new(1, 0).tensor("t", &[32, 2], 9, 0).open().unwrap();
     let tensor = &file.tensors()[0];
-    assert_eq!((tensor.ty, tensor.data.len()), (TensorType::IQ2_XXS, 132));
+    assert_eq!((tensor.ty, tensor.ty.can_decode(), tensor.data.len()), (TensorType::Q8_1, false, 72));
 }
 
 #[test]
@@ -230,7 +238,7 @@ proptest! {
         let tensors: Vec<_> = shapes.iter().enumerate().map(|(i, shape)| tensor(&format!("t{i}"), shape)).collect();
         let file = open_gguf(&gguf(written.clone(), &tensors)).unwrap();
         prop_assert_eq!(metadata(&file), &written);
-        prop_assert_eq!(metadata(&file).byte_strings("strings").unwrap(), Some(strings));
+        prop_assert_eq!(byte_strings(&file, "strings"), strings);
         let contents = |tensor: &Tensor| (tensor.name.clone(), tensor.shape.clone(), tensor.data.to_vec());
         prop_assert!(file.tensors().iter().map(contents).eq(tensors.iter().map(contents)));
     }
