@@ -16,9 +16,9 @@ pub enum RopeScaling {
 /// Settings that replace the checkpoint's. `None` keeps its own.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Overrides {
-    /// The context that the model will run with. No scaling of the Llama family depends on it.
+    /// The context that the model will run with. LongRoPE chooses its factors by it.
     pub context: Option<usize>,
-    /// The kind of scaling. Llama 3's frequencies are part of the model, and stay whatever this says.
+    /// The kind of scaling. Llama 3's and LongRoPE's frequencies are part of the model, and stay whatever this says.
     pub rope_scaling: Option<RopeScaling>,
     /// How many times longer the context becomes. On a model with no scaling, it alone means linear scaling.
     pub rope_scale: Option<f32>,

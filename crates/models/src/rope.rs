@@ -132,6 +132,7 @@ impl<'a> RopeSettings<'a> {
         Self { config: config.unnoted(), notes: config, lineage, section }
     }
 
+    /// Only the first spelling goes within the section. Any others are at the top level.
     fn key(&self, name: &str) -> String {
         format!("{}.{name}", self.section)
     }

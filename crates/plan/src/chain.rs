@@ -85,6 +85,7 @@ impl Stage for Chain {
     }
 
     fn has_forgotten(&mut self) -> bool {
+        // Asking resets a link's answer, so none may be skipped.
         self.links.iter_mut().map(|link| link.stage.has_forgotten()).filter(|&has| has).count() > 0
     }
 }
