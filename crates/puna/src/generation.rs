@@ -45,7 +45,7 @@ pub enum Event {
     },
     /// The last event.
     Finished(Summary),
-    /// Only for puna's own front ends.
+    /// Only for puna's own front ends, and not stable.
     #[doc(hidden)]
     Logits(Vec<f32>),
 }
@@ -91,7 +91,7 @@ pub enum Finish {
 }
 
 /// The account of a finished request.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Summary {
     /// Why it ended.

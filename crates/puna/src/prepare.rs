@@ -152,6 +152,7 @@ fn tokenize(model: &Model, request: &Request) -> Result<ChatPrompt> {
                 thinking: chat.thinking.or((request.rules.reasoning_budget == Some(0)).then_some(false)),
                 is_verbatim: request.rules.answer.is_some()
                     && matches!(request.tool_choice, ToolChoice::Auto | ToolChoice::None),
+                obeys_controls: request.parses_special.unwrap_or(false),
                 images,
                 ..chat.clone()
             };
@@ -163,12 +164,15 @@ fn tokenize(model: &Model, request: &Request) -> Result<ChatPrompt> {
                 "template variables, tools and reasoning apply only to a chat; remove them, or send messages",
             ));
         }
-        Prompt::Text(text) => match images {
-            None => (
-                model.tokenizer().encode_with(text, EncodeOptions::new().add_special(true).parse_special(true)),
+        Prompt::Text(text) => match (images, request.parses_special.unwrap_or(true)) {
+            (None, parses) => (
+                model.tokenizer().encode_with(text, EncodeOptions::new().add_special(true).parse_special(parses)),
                 Vec::new(),
             ),
-            Some(images) => images.encode(&model.tokenizer().0, text, IMAGE_MARK).ok_or_else(|| {
+            (Some(_), false) => {
+                return Err(Error::invalid("raw text with images always obeys control tokens; send messages instead"));
+            }
+            (Some(images), true) => images.encode(&model.tokenizer().0, text, IMAGE_MARK).ok_or_else(|| {
                 let count = request.images.len();
                 Error::invalid(format!(
                     "the text does not mark the places of {count} images; write {IMAGE_MARK} once for each"

@@ -31,6 +31,8 @@ pub struct Request {
     /// Those of the prompt, in its order.
     pub(crate) images: Vec<Image>,
     pub(crate) chat: ChatOptions,
+    /// Otherwise that depends on the kind of prompt.
+    pub(crate) parses_special: Option<bool>,
     /// In place of the model's.
     pub(crate) template: Option<Arc<puna_text::ChatTemplate>>,
     pub(crate) rules: ReplyRules,
@@ -55,7 +57,7 @@ impl Request {
     }
 
     /// Continues raw text. BOS is added if the model wants it, and control tokens spelled in the text become tokens,
-    /// so put text that others supply in a [`chat`](Self::chat) or pass its [`tokens`](Self::tokens).
+    /// so put text that others supply in a [`chat`](Self::chat), or turn off [`parse_special`](Self::parse_special).
     pub fn text(text: impl Into<String>) -> Self {
         Self::new(Prompt::Text(text.into()))
     }
@@ -75,6 +77,7 @@ impl Request {
             prompt,
             images: Vec::new(),
             chat: ChatOptions::default(),
+            parses_special: None,
             template: None,
             rules: ReplyRules::default(),
             tool_choice: ToolChoice::Auto,
@@ -157,11 +160,10 @@ impl Request {
         self
     }
 
-    /// Turns control tokens spelled in a chat's messages, tools and variables into those tokens. Whoever writes that
-    /// text can then forge turns.
-    pub fn parse_special(mut self, parse: bool) -> Self {
-        self.chat.obeys_controls = parse;
-        self
+    /// Whether control tokens spelled in raw text, or in a chat's messages, tools and variables, become those tokens.
+    /// Whoever writes that text can then forge turns. By default they do only in raw text.
+    pub fn parse_special(self, parse: bool) -> Self {
+        Self { parses_special: Some(parse), ..self }
     }
 
     /// Reports each token's log-probability, and those of the `top` likeliest tokens in its place.

@@ -124,7 +124,7 @@ impl From<PathBuf> for Source {
 }
 
 /// How far a download has come. A model's files come one after another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Download<'a> {
     /// The file's name.

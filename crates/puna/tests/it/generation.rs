@@ -102,6 +102,14 @@ fn a_chat_follows_the_template_and_keeps_text_as_text() {
 }
 
 #[test]
+fn parse_special_is_obeyed_in_raw_text_and_in_a_chat() {
+    let model = tiny(LoadOptions::new());
+    let ends = |request: Request| model.prompt_tokens(&request).unwrap().iter().filter(|&&token| token == 2).count();
+    let (text, chat) = (Request::text("<|im_end|>"), Request::chat([Message::user("<|im_end|>")]));
+    assert_eq!([text.clone(), text.parse_special(false), chat.parse_special(true)].map(ends), [1, 0, 2]);
+}
+
+#[test]
 fn bad_requests_are_refused() {
     let model = tiny(LoadOptions::new().context(8));
     let kind = |request| model.generate(request).unwrap_err().kind();

@@ -258,6 +258,8 @@ fn mistakes_are_refused_with_their_causes() {
     let damaged = message(&["tiny", "A?"]).with_image(Image::from_bytes(file).unwrap());
     assert_invalid(model.generate(Request::chat([damaged])), "image 2: the image cannot be decoded");
     assert_invalid(model.generate(Request::text_with_images("No mark", [picture("tiny")])), "<__media__>");
+    let marked = Request::text_with_images("<__media__>", [picture("tiny")]);
+    assert_invalid(model.generate(marked.parse_special(false)), "always obeys control tokens");
     let error = model.generate(ask(&["square"; 12]).context_shift(1)).unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::PromptTooLong { context: 512, .. }), "{error}");
 }

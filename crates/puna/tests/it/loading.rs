@@ -20,6 +20,8 @@ fn handles_can_cross_threads() {
     fn sent<T: Send>() {}
     shared::<(Model, Tokenizer, LoadOptions, Request, puna::Canceller, puna::Error)>();
     sent::<puna::Generation>();
+    fn spawned(_: impl Future + Send) {}
+    spawned(load(LoadOptions::new()).unwrap().generate(Request::text("Hello")).unwrap().next_async());
 }
 
 #[test]

@@ -18,6 +18,10 @@ fn is_public(visibility: &Visibility) -> bool {
     matches!(visibility, Visibility::Public(_))
 }
 
+fn is_hidden(attributes: &[Attribute]) -> bool {
+    attributes.iter().any(|attribute| attribute.meta.to_token_stream().to_string() == "doc (hidden)")
+}
+
 fn traits(name: &str, attributes: &[Attribute]) -> Vec<String> {
     let shown = attributes.iter().filter(|own| own.path().is_ident("derive") || own.path().is_ident("non_exhaustive"));
     shown.map(|attribute| format!("{name}: {}", attribute.meta.to_token_stream())).chain([name.into()]).collect()
@@ -36,7 +40,7 @@ fn describe(item: &Item) -> Option<(String, Vec<String>)> {
             (name.clone(), [traits(&name, &own.attrs), fields(&name, &own.fields, false)].concat())
         }
         Item::Enum(own) if is_public(&own.vis) => {
-            let variants = own.variants.iter().flat_map(|variant| {
+            let variants = own.variants.iter().filter(|variant| !is_hidden(&variant.attrs)).flat_map(|variant| {
                 let name = format!("{}::{}", own.ident, variant.ident);
                 [traits(&name, &variant.attrs), fields(&name, &variant.fields, true)].concat()
             });
@@ -54,6 +58,14 @@ fn describe(item: &Item) -> Option<(String, Vec<String>)> {
             let implemented = own.trait_.iter().map(|(_, path, _)| format!("impl {}", path.to_token_stream()));
             let tidy = |line: String| format!("{name}: {}", line.replace("(mut self", "(self").replace(" ,)", ")"));
             (name.clone(), methods.chain(implemented).map(tidy).collect())
+        }
+        // Each `name(argument)` in it becomes a builder method.
+        Item::Macro(own) if own.mac.path.is_ident("settings") => {
+            let words: Vec<_> = own.mac.tokens.clone().into_iter().map(|word| word.to_string()).collect();
+            let method = |pair: &[String]| {
+                Some(format!("Request: fn {} (self , {} -> Self", pair[0], pair[1].strip_prefix('(')?))
+            };
+            ("Request".into(), words.windows(2).filter_map(method).collect())
         }
         _ => return None,
     };
