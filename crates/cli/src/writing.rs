@@ -5,14 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use puna::internal::{self, Isa, default_threads};
+use puna::internal::{self, Isa, MOST_THREADS, default_threads};
 use puna_convert::{Draft, Job, Progress, Shard};
 use puna_format::{Checkpoint, Settings};
 use puna_hub::{Conversion, Reference};
 
 use crate::{interrupt, output};
-
-const MOST_THREADS: usize = 1024;
 
 /// 0 threads means one a core. While the job exists, a signal stops its work and not the program.
 pub fn job(threads: usize) -> Result<Job<'static>> {

@@ -15,7 +15,7 @@ mod mix;
 mod size;
 mod write;
 
-pub use calibrate::{Calibration, SAMPLE_TEXT, normaliser};
+pub use calibrate::{Calibration, normaliser};
 pub use choose::{Choices, Requantize};
 pub use draft::{Draft, Planned};
 pub use error::ConvertError;

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use puna_convert::{Calibration, Choices, ConvertError, Draft, Job, Mix, Requantize, SAMPLE_TEXT, Split};
+use puna_convert::{Calibration, Choices, ConvertError, Draft, Job, Mix, Requantize, Split};
 use puna_format::Checkpoint;
 
 use crate::{Error, Result};
 
 /// How far the conversion of a checkpoint has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Conversion<'a> {
     /// The model that is being made, as `owner/repo:TYPE`.
@@ -49,7 +49,7 @@ fn write(conversion: &puna_hub::Conversion, job: &mut Job) -> Result<(), Convert
     draft.check_output(&output)?;
     if mix.usual_type().is_quantized() {
         if mix.needs_importance() {
-            let (imatrix, _) = draft.measure_importance(&Calibration::new(SAMPLE_TEXT, "puna's sample"), job)?;
+            let (imatrix, _) = draft.measure_importance(&Calibration::sample(), job)?;
             draft.set_imatrix(imatrix)?;
         }
         draft.choose(mix, &Choices { requantize: Requantize::Keep, ..Choices::default() }, job)?;

@@ -1,6 +1,6 @@
 //! One error type for the whole API. Conversions are private, so that no inner crate's type shows.
 
-use std::fmt;
+use std::{fmt, io};
 
 use puna_convert::ConvertError;
 use puna_engine::EngineError;
@@ -26,9 +26,9 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// No model is at that path, in that repository or, when offline, in the cache.
+    /// No model is at that path, in that repository or, when offline, in the cache. Also a missing file of saved state.
     NotFound,
-    /// The network, the hub or the cache folder failed, or access was denied.
+    /// The network, the hub or the folder for downloads failed, or access was denied.
     Download,
     /// The model's files are damaged, incomplete or not a model.
     BadModel,
@@ -56,7 +56,7 @@ pub enum ErrorKind {
     },
     /// Saved state is damaged, or belongs to another model.
     BadState,
-    /// An image's file, a file of saved state, or the cache folder, cannot be read or written.
+    /// An image's file, saved state, the cache folder or the workers' certificates cannot be read or written.
     Io,
     /// A GPU or a worker does not answer. A worker may come back.
     Unavailable,
@@ -80,6 +80,10 @@ impl Error {
 
     pub(crate) fn template(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Template, message)
+    }
+
+    pub(crate) fn thread(error: io::Error) -> Self {
+        Self::new(ErrorKind::Internal, format!("a thread cannot start: {error}; raise the limit on threads"))
     }
 
     pub(crate) fn chat(error: TemplateError) -> Self {

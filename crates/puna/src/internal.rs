@@ -15,6 +15,7 @@ pub use crate::conversion::{calibrates, convert, type_label};
 pub use crate::embedding::Pending;
 pub use crate::generation::Gatherer;
 pub use crate::memory::{Room, usable_memory};
+pub use crate::options::MOST_THREADS;
 use crate::options::{Opaque, Projector};
 pub use crate::prepare::{IMAGE_MARK, Prepared};
 pub use crate::worker::Machine;
@@ -200,7 +201,7 @@ impl Size {
         let tensors = checkpoint.tensors().iter();
         Self {
             bytes: tensors.clone().map(|tensor| tensor.data.len() as u64).sum(),
-            parameters: tensors.map(|tensor| tensor.shape.iter().product::<usize>() as u64).sum(),
+            parameters: tensors.map(|tensor| tensor.numbers() as u64).sum(),
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::placement::Wishes;
 use crate::{Conversion, Download, Error, ErrorKind, Pooling, Result, Source};
 
 /// More than any machine has, and few enough that a slip of the keyboard cannot exhaust the system.
-const MOST_THREADS: usize = 1024;
+pub const MOST_THREADS: usize = 1024;
 
 /// Settings for [`Model::load_with`](crate::Model::load_with). They are checked when the model loads.
 ///

@@ -91,7 +91,7 @@ pub struct Args {
     tensor_type: Vec<(String, TensorType)>,
     /// A file of those, with spaces or lines between them
     #[arg(long, value_name = "FILE", help_heading = "Tensors")]
-    tensor_type_file: Vec<PathBuf>,
+    pub tensor_type_file: Vec<PathBuf>,
 }
 
 const USAGE: &str =

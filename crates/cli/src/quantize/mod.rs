@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use puna_convert::{Calibration, Choices, Draft, Imatrix, Job, SAMPLE_TEXT, Split};
+use puna_convert::{Calibration, Choices, Draft, Imatrix, Job, Split};
 use puna_format::{Checkpoint, Settings};
 use puna_hub::Reference;
 
@@ -25,7 +25,7 @@ pub fn run(mut args: Args) -> Result<()> {
     );
     let name = writing::name_of(&reference, &checkpoint);
     let (mut draft, mut job) = (Draft::open(&checkpoint, &name)?, writing::job(threads)?);
-    args.imatrix.iter().chain(&args.file).for_each(|input| draft.protect(input));
+    args.imatrix.iter().chain(&args.file).chain(&args.tensor_type_file).for_each(|input| draft.protect(input));
     edit::set_all(draft.metadata_mut(), &args.override_kv)?;
 
     let path = output.unwrap_or_else(|| usual_path(&reference, &checkpoint, &name, goal));
@@ -71,11 +71,10 @@ fn plan(
     job: &mut Job,
 ) -> Result<()> {
     let text = args.file.as_deref().map(text::read_as_is).transpose()?;
-    let name = args.file.as_deref().map_or("puna's sample".into(), imatrix::dataset_name);
-    let calibration = Calibration {
-        most_chunks: args.chunks.get(),
-        ..Calibration::new(text.as_deref().unwrap_or(SAMPLE_TEXT), name)
-    };
+    let own = text.as_deref().zip(args.file.as_deref());
+    let whole =
+        own.map_or_else(Calibration::sample, |(text, path)| Calibration::new(text, imatrix::dataset_name(path)));
+    let calibration = Calibration { most_chunks: args.chunks.get(), ..whole };
     let has_all =
         given.as_ref().is_some_and(|imatrix| !matches!(goal, Goal::Size(_)) || !imatrix.sensitivities.is_empty());
     if has_all && text.is_some() {

@@ -42,6 +42,7 @@ fn flags_make_exceptions_to_the_mix() {
         scratch.run(&format!("quantize {flags} model.gguf out Q4_0"));
         assert_eq!(scratch.types("out", SOME), types, "{flags}");
     }
+    scratch.puna("quantize --tensor-type-file types.txt model.gguf types.txt Q4_0").fails(&["one of the inputs"]);
     scratch
         .run("quantize --override-kv general.file_type=int:7 --override-kv general.name=str:Mine model.gguf out Q4_0");
     let settings = &scratch.inspect("out")["settings"];

@@ -11,7 +11,7 @@ use crate::{ConvertError, Draft, Result};
 use walk::Walk;
 
 /// Some prose, dialogue, code and mathematics in several languages, for those who bring no text of their own.
-pub const SAMPLE_TEXT: &str = include_str!("sample.txt");
+const SAMPLE_TEXT: &str = include_str!("sample.txt");
 
 const SHORTEST_CHUNK: usize = 4;
 const LONGEST_CHUNK: usize = 1 << 15;
@@ -53,6 +53,11 @@ impl<'a> Calibration<'a> {
             scores: false,
             is_hasty: true,
         }
+    }
+
+    /// The same for the text that is built in.
+    pub fn sample() -> Self {
+        Self::new(SAMPLE_TEXT, "puna's sample")
     }
 
     /// At least one chunk. Each begins as the model expects a text to.

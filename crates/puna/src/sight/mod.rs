@@ -14,7 +14,7 @@ use puna_plan::{Layout, Plan};
 
 use crate::internal::Size;
 use crate::options::Projector;
-use crate::{Error, ErrorKind, Image, LoadOptions, Result, Source};
+use crate::{Error, Image, LoadOptions, Result, Source};
 use worker::{Order, Worker};
 
 /// Each turn of a chat brings all its pictures again, so this many are remembered to be sound.
@@ -85,10 +85,7 @@ impl Sight {
             )));
         }
         let tower = Arc::new(tower);
-        let worker = Worker::start(Arc::clone(&tower), cpu, options.prefix_cache_bytes);
-        let worker = worker.map_err(|error| {
-            Error::new(ErrorKind::Internal, format!("a thread cannot start: {error}; raise the limit on threads"))
-        })?;
+        let worker = Worker::start(Arc::clone(&tower), cpu, options.prefix_cache_bytes).map_err(Error::thread)?;
         Ok(Self { tower, worker: Arc::new(worker), known: Mutex::default() })
     }
 

@@ -16,7 +16,7 @@ use puna_plan::{MemoryNeed, PAGE_TOKENS};
 use super::Store;
 use super::file::{Reader, UNFINISHED, Writer, cannot};
 use crate::options::FaultListener;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 const EXTENSION: &str = "punastate";
 /// Sequences that wait to be written. When the disk cannot keep up, later ones are left out.
@@ -73,10 +73,7 @@ impl Folder {
                 }
             }
         };
-        let thread = thread::Builder::new().name("puna-cache".into()).spawn(work);
-        let thread = thread.map_err(|error| {
-            Error::new(ErrorKind::Internal, format!("a thread cannot start: {error}; raise the limit on threads"))
-        })?;
+        let thread = thread::Builder::new().name("puna-cache".into()).spawn(work).map_err(Error::thread)?;
         Ok(Self { files, keeper: Keeper(sender), thread: Some(thread) })
     }
 
@@ -193,7 +190,7 @@ impl Files {
         }
         let grows = |group: usize| config.needs[group] == MemoryNeed::FullAttention;
         let each: usize = (0..page_bytes.len()).filter(|&group| grows(group)).map(|group| page_bytes[group]).sum();
-        paths.truncate((self.most_bytes / each.max(1) as u64 * 4 / 5) as usize);
+        paths.truncate(((self.most_bytes / each.max(1) as u64).saturating_mul(4) / 5) as usize);
         snapshots.retain(|&length| config.first_snapshot_page(length) <= paths.len());
 
         // `fill` says whether the prefix cache still had it.
