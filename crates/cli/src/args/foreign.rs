@@ -65,12 +65,14 @@ const LOOKS: Verdict = Tuning("puna has one style of output");
 const DRAFTS: Verdict = Tuning("puna measures how far guessing pays");
 const SERVER: Verdict = Tuning("puna's server needs no such setting");
 const EMBEDDINGS: Verdict = Elsewhere("`puna embed` and `puna serve`");
+const NO_JINJA: Verdict = Lacking("chat without Jinja templates");
 const YARN: Verdict = Lacking("changing YaRN's finer settings");
 
 #[rustfmt::skip]
 static FLAGS: &[Flag] = &[
     // What puna does anyway.
-    flag("jinja", Nothing, LOOKS).unless("on"),
+    flag("jinja", Nothing, NO_JINJA).unless("on").or_variable("JINJA"),
+    flag("repack", Nothing, MEMORY).unless("on"),
     flag("no-context-shift webui ui mmproj-auto mmproj-offload no-mmproj-offload no-skip-chat-parsing spec-default", Nothing, SERVER).unless("on"),
     flag("cb cont-batching slots cache-prompt prefill-assistant", Nothing, SERVER).unless("on"),
 
@@ -81,7 +83,7 @@ static FLAGS: &[Flag] = &[
     flag("nopo no-op-offload no-host fit", Switch, PLACING),
     flag("poll poll-batch prio prio-batch numa C cpu-mask Cr cpu-range cpu-strict", Value, THREADS),
     flag("Cb cpu-mask-batch Crb cpu-range-batch cpu-strict-batch", Value, THREADS),
-    flag("kvu kv-unified no-kvu no-kv-unified swa-full repack ndio no-direct-io", Nothing, MEMORY),
+    flag("kvu kv-unified no-kvu no-kv-unified swa-full ndio no-direct-io", Nothing, MEMORY),
     flag("dt defrag-thold", Value, MEMORY),
     flag("warmup no-warmup", Nothing, Tuning("puna makes no trial run")),
     flag("np parallel", Value, Tuning("this command runs one sequence at a time")),
@@ -107,7 +109,7 @@ static FLAGS: &[Flag] = &[
     flag("control-vector control-vector-scaled control-vector-layer-range", Value, Lacking("control vectors")),
     flag("audio", Value, Lacking("audio")),
     flag("adaptive-target adaptive-decay", Value, Lacking("adaptive-p sampling")),
-    flag("no-jinja", Nothing, Lacking("chat without Jinja templates")),
+    flag("no-jinja", Nothing, NO_JINJA),
     flag("gan grp-attn-n", Value, Lacking("self-extension")).unless("1").or_variable("GRP_ATTN_N"),
     flag("gaw grp-attn-w", Value, Lacking("self-extension")).unless("512"),
     flag("yarn-ext-factor", Value, YARN).unless("-1").or_variable("YARN_EXT_FACTOR"),

@@ -100,6 +100,12 @@ fn respell(command: &Command, words: Vec<OsString>, notices: &mut Vec<String>) -
         let attached = attached.map(OsString::from);
         let missing = || anyhow!("{flag} needs a value; add one after it");
 
+        // The later of a switch and its opposite counts. Clap's overrides would make a conflict of a flag and a variable.
+        let opposite = opposite(&name);
+        if let Some(long) = command.get_arguments().find(|arg| answers_to(arg, &opposite)).and_then(Arg::get_long) {
+            respelled.retain(|earlier: &OsString| *earlier != *format!("--{long}"));
+        }
+
         if let Some(arg) = command.get_arguments().find(|arg| answers_to(arg, &name)) {
             let mut value = match attached {
                 None if arg.get_action().takes_values() => Some(words.next().ok_or_else(missing)?),
@@ -128,7 +134,7 @@ fn respell(command: &Command, words: Vec<OsString>, notices: &mut Vec<String>) -
             bail!("unknown flag {flag}; `puna {} --help` lists the flags", command.get_name());
         }
     }
-    if matches!(command.get_name(), "run" | "serve" | "embed") {
+    if matches!(command.get_name(), "run" | "serve" | "embed" | "perplexity") {
         foreign.add_environment(command.get_name() == "serve")?;
     }
     notices.extend(foreign.notices());
@@ -142,6 +148,11 @@ fn split_flag(word: &str) -> (&str, Option<&str>) {
         (None, Some((flag, value))) if flag != "--" && value.parse::<i64>().is_ok() => (flag, Some(value)),
         _ => (word, None),
     }
+}
+
+/// `no-mmap` for `mmap`, and the reverse.
+pub fn opposite(name: &str) -> String {
+    name.strip_prefix("no-").map_or_else(|| format!("no-{name}"), String::from)
 }
 
 pub fn answers_to(arg: &Arg, name: &str) -> bool {

@@ -81,7 +81,7 @@ fn setting(command: &Command, key: &str, value: &str) -> Result<Setting> {
     } else if switch(key, value)? {
         Some(format!("--{name}"))
     } else {
-        let opposite = if subject == long { format!("no-{long}") } else { subject.clone() };
+        let opposite = args::opposite(&long);
         find(&opposite).map(|_| format!("--{opposite}"))
     };
     Ok(Setting { subject, word })

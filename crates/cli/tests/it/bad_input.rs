@@ -217,4 +217,7 @@ fn features_that_puna_lacks() {
     for flags in ["--audio a.wav", "--control-vector a"] {
         puna(&format!("run {GGUF} -p a {flags}")).fails(&["does not support", flags.split(' ').next().unwrap()]);
     }
+    for (command, variable) in [("run -p a", "LLAMA_ARG_JINJA"), ("perplexity -f -", "LLAMA_ARG_YARN_ATTN_FACTOR")] {
+        puna(command).arg(GGUF).env(variable, "0").fails(&["does not support", variable]);
+    }
 }
