@@ -1,6 +1,6 @@
 //! `run` with saved state, guesses and a shifting context.
 
-use crate::{GGUF, puna};
+use crate::{GGUF, Puna, puna};
 
 #[test]
 fn a_prompt_cache_is_reused_and_another_file_is_left_alone() {
@@ -14,16 +14,21 @@ fn a_prompt_cache_is_reused_and_another_file_is_left_alone() {
     assert_eq!(std::fs::read(&path).unwrap(), b"my notes");
 }
 
-/// The file is in version 1 of the format, and must open in every later release.
+/// The files are in version 1 of the format, and must open in every later release. Between them they have full
+/// attention, a window, a recurrent state and each type of cache.
 #[test]
 fn stored_state_gives_the_reply_of_a_cold_start() {
-    let run = |flags: &str| {
-        puna(&format!("run {GGUF} -no-cnv -p {} -s 1 -n 40 -v {flags}", "b".repeat(40)))
-            .env("PUNA_ISA", "portable")
-            .streams()
-    };
-    let (restored, notes) = run("--prompt-cache tiny-llama.state-v1 --prompt-cache-ro");
-    assert!(restored == run("").0 && notes.contains("(39 cached)"), "{notes}");
+    for (model, name) in
+        [(GGUF, "tiny-llama"), ("vision/gemma3.gguf", "gemma3"), ("qwen35.gguf -ctk q8_0 -ctv q4_0", "qwen35")]
+    {
+        let run = |flags: &str| {
+            puna(&format!("run {model} -no-cnv -p {} -s 1 -n 40 -v {flags}", "b".repeat(40)))
+                .env("PUNA_ISA", "portable")
+                .streams()
+        };
+        let (restored, notes) = run(&format!("--prompt-cache {name}.state-v1 --prompt-cache-ro"));
+        assert!(restored == run("").0 && notes.contains("(39 cached)"), "{name}: {notes}");
+    }
 }
 
 #[test]
@@ -37,4 +42,16 @@ fn a_draft_model_changes_nothing() {
 fn a_shift_is_announced() {
     let (_, notes) = puna(&format!("run {GGUF} -p a -c 64 -n 100 --ignore-eos --context-shift --keep -1 -v")).streams();
     assert!(notes.contains("earlier tokens were dropped") && notes.contains("reply: 100 tokens"), "{notes}");
+}
+
+#[test]
+fn the_later_of_a_switch_and_its_opposite_counts() {
+    let run = |flags: &str| puna(&format!("run {GGUF} -p a -c 64 -n 100 --ignore-eos {flags}"));
+    let shifts = |run: Puna| run.streams().1.contains("earlier tokens were dropped");
+    assert!(shifts(run("--no-context-shift --context-shift")));
+    assert!(!shifts(run("--context-shift --no-context-shift")));
+    assert!(!shifts(run("--no-context-shift").env("LLAMA_ARG_CONTEXT_SHIFT", "1")));
+    // Preloading is refused without repacking.
+    run("--repack --no-repack --mmap --no-mmap").fails(&["choose one"]);
+    run("--no-repack --repack --no-mmap").streams();
 }

@@ -45,6 +45,17 @@ fn a_new_file_keeps_everything_even_if_it_ends_in_experts_that_were_never_chosen
     assert_eq!(imatrix.means(name).unwrap(), [1.0; 256]);
 }
 
+/// The file has version 1 of our keys, and must open in every later release.
+#[test]
+fn stored_sensitivities_are_read_and_not_measured_again() {
+    let stored = Imatrix::read(&recorded("tiny-llama.sensitivity-v1.gguf")).unwrap();
+    assert_eq!((stored.entries.len(), stored.sensitivities.len(), stored.chunks), (14, 15, 3));
+    let rates = ["blk.0.attn_k.weight", "token_embd.weight"].map(|name| format!("{:.3}", stored.sensitivities[name]));
+    assert_eq!(rates, ["5.698", "10.696"]);
+    let (mut draft, _scratch) = draft("tiny-llama.gguf");
+    assert_eq!(draft.measure_sensitivity(stored.clone(), &calibration(""), &mut job(1)).unwrap(), &stored);
+}
+
 #[test]
 fn damage_is_named() {
     for bad in [f32::NAN, f32::INFINITY, -1.0] {

@@ -158,7 +158,7 @@ fn saved_state_serves_its_own_prompt_and_a_longer_one() {
 #[test]
 fn a_cache_folder_outlives_its_model() {
     for subject in Subject::all() {
-        let options = LoadOptions::new().cache_folder(subject.path().join("cache"), 1 << 24);
+        let options = LoadOptions::new().cache_folder(subject.path().join("cache"), u64::MAX);
         let start = || subject.load(options.clone().on_cache_fault(|error| panic!("{error}")));
         let (name, prompt) = (subject.name, subject.prompt(101));
         let first = token_ids(&reply(&start(), drawn(Request::tokens(&*prompt))));
@@ -170,6 +170,19 @@ fn a_cache_folder_outlives_its_model() {
         };
         assert_eq!(cached, expected, "{name}");
     }
+}
+
+/// A page and a snapshot in version 1 of the format, which every later release must find by their names.
+#[test]
+fn a_stored_cache_folder_gives_the_reply_of_a_cold_start() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/cache-v1").read_dir().unwrap().flatten() {
+        fs::copy(file.path(), folder.path().join(file.file_name())).unwrap();
+    }
+    let request = drawn(Request::tokens(Vec::from_iter(5..45)));
+    let answer = |options| reply(&Model::load_with(fixture("qwen35.gguf"), &options).unwrap(), request.clone());
+    let restored = answer(LoadOptions::new().cache_folder(folder.path(), 1 << 24));
+    assert_eq!((restored.summary.cached_tokens, restored.tokens), (39, answer(LoadOptions::new()).tokens));
 }
 
 #[test]
