@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::cache::{RepoCache, files_in, size_of};
+use crate::cache::RepoCache;
+use crate::files::{files_in, size_of};
 use crate::gguf_names::{GgufModel, is_gguf};
 use crate::listing::{Sizes, recall};
 use crate::select::{CONFIG, DEFAULT_TYPE, OLDER_TOKENIZERS, Selection, TOKENIZER};

@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::cache::{RepoCache, create_parent, names_in, remove_file, size_of, write_atomically};
+use crate::cache::RepoCache;
 use crate::cached::Snapshot;
 use crate::error::At;
+use crate::files::{create_parent, names_in, remove_file, size_of, write_atomically};
 use crate::lock::Lock;
 use crate::select::Selection;
 use crate::verify::{Digest, name_for};

@@ -14,12 +14,12 @@ pub fn models_in(folder: &Path) -> io::Result<BTreeMap<String, PathBuf>> {
         let all = GgufModel::all(names).into_iter().map(|model| (model.stem().into(), folder.join(model.first_file())));
         all.filter(|(_, path)| path.is_file()).collect()
     };
-    let names = names_in(folder)?;
+    let names = unhidden_names_in(folder)?;
     let mut models: BTreeMap<_, _> = ggufs(folder, &names).into_iter().collect();
     for name in names {
         let path = folder.join(&name);
         // It is a file, or a folder that is not ours to read, such as lost+found.
-        let Ok(files) = names_in(&path) else { continue };
+        let Ok(files) = unhidden_names_in(&path) else { continue };
         let mut inner = ggufs(&path, &files);
         if files.iter().any(|file| file == "config.json") && files.iter().any(|file| file.ends_with(".safetensors")) {
             inner.push((String::new(), path));
@@ -33,7 +33,7 @@ pub fn models_in(folder: &Path) -> io::Result<BTreeMap<String, PathBuf>> {
     Ok(models)
 }
 
-pub(crate) fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+pub(crate) fn unhidden_names_in(folder: &Path) -> io::Result<Vec<String>> {
     let names = fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
     Ok(names.filter(|name| !name.starts_with('.')).collect())
 }

@@ -17,6 +17,7 @@ mod cached;
 mod client;
 mod converted;
 mod error;
+mod files;
 mod folder;
 mod gguf_names;
 mod hub;

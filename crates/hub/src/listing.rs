@@ -6,8 +6,9 @@ use std::fs;
 use serde::{Deserialize, Serialize};
 use ureq::http::Method;
 
-use crate::cache::{RepoCache, is_commit, is_safe_path, write_atomically};
+use crate::cache::{RepoCache, is_commit};
 use crate::client::{Client, bad_answer, transport_failure};
+use crate::files::{is_safe_path, write_atomically};
 use crate::verify::{Digest, impostor};
 use crate::{Progress, RepoId, Result, Retry};
 

@@ -3,8 +3,8 @@
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
 
-use crate::cache::{create_parent, unique_suffix};
 use crate::error::At;
+use crate::files::{create_parent, unique_suffix};
 use crate::{Event, Progress, Result};
 
 /// Held until dropped. Holds nothing on a file system without locks.

@@ -6,11 +6,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::cache::{RepoCache, files_in, names_in, remove_file, size_of};
+use crate::cache::RepoCache;
 use crate::cached::Snapshot;
 use crate::converted::Slot;
 use crate::error::At;
-use crate::gguf_names::GgufModel;
+use crate::files::{files_in, names_in, remove_file, size_of};
+use crate::gguf_names::{GgufModel, is_gguf};
 use crate::select::{CONFIG, Selection, is_checkpoint_shard};
 use crate::url_download::{OWNER, UrlModel};
 use crate::{Choice, HubError, Reference, RepoId, Result, lock};
@@ -139,7 +140,9 @@ pub(crate) fn remove_from_repo(root: &Path, repo: &RepoId, choice: &Choice, name
     match choice {
         Choice::Default => return remove(root, &cache, None, name),
         Choice::File(file) => {
-            entries.retain(|entry| entry.names.contains(file));
+            // As in fetching, a checkpoint's tokenizer or template stands only for itself.
+            let names_model = file == CONFIG || file.contains(".safetensors") || is_gguf(file);
+            entries.retain(|entry| names_model && entry.names.contains(file));
             files.extend(cache.commits().iter().map(|commit| cache.snapshot(commit).join(file)));
             files.retain(|path| path.is_file());
         }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::folder::names_in;
+use crate::folder::unhidden_names_in;
 use crate::gguf_names::GgufModel;
 
 /// The best first. A tower is small, and loses more by quantizing than a text model.
@@ -18,7 +18,7 @@ pub fn projector_beside(model: &Path) -> PathBuf {
 /// That of a local `model`: the one named after it, or any in a folder that has no other model.
 pub(crate) fn find_local(model: &Path) -> Option<PathBuf> {
     Some(projector_beside(model)).filter(|path| path.is_file()).or_else(|| {
-        let names = names_in(std::path::absolute(model).ok()?.parent()?).ok()?;
+        let names = unhidden_names_in(std::path::absolute(model).ok()?.parent()?).ok()?;
         choose(names.iter(), model).filter(|_| GgufModel::all(&names).len() == 1).map(|name| model.with_file_name(name))
     })
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::cache::is_safe_path;
+use crate::files::is_safe_path;
 use crate::gguf_names::is_gguf;
 use crate::{HubError, Result, Url};
 

@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::cache::{RepoCache, remove_file, size_of, write_atomically};
+use crate::cache::RepoCache;
 use crate::client::Client;
 use crate::error::At;
+use crate::files::{remove_file, size_of, write_atomically};
 use crate::listing::Listing;
 use crate::lock::Lock;
 use crate::select::Selection;

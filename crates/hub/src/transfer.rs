@@ -7,9 +7,9 @@ use std::path::Path;
 use ring::digest::{Context, SHA256};
 use ureq::http::Method;
 
-use crate::cache::{create_parent, remove_file, write_atomically};
 use crate::client::{Answer, Client, bad_answer, transport_failure};
 use crate::error::At;
+use crate::files::{create_parent, remove_file, write_atomically};
 use crate::retry::Failure;
 use crate::verify::{Digest, feed, hex, impostor};
 use crate::{Event, HubError, Progress, RepoId, Result, Url};

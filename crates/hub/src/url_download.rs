@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::cache::{RepoCache, create_parent, is_safe_path, size_of, write_atomically};
+use crate::cache::RepoCache;
 use crate::client::{Client, bad_answer};
 use crate::error::At;
+use crate::files::{create_parent, is_safe_path, size_of, write_atomically};
 use crate::gguf_names::GgufModel;
 use crate::lock::Lock;
 use crate::transfer::{Outcome, Source, Transfer};

@@ -164,6 +164,15 @@ fn every_listed_name_fetches_and_removes_its_own_model() {
     assert!(!world.folder().exists());
 }
 
+#[test]
+fn removing_a_checkpoint_s_template_leaves_its_weights() {
+    let world = World::checkpoint();
+    let snapshot = world.fetch("o/r").unwrap();
+    world.hub.remove(&remote("o/r:chat_template.jinja")).unwrap();
+    assert_eq!(tree(&snapshot), CHECKPOINT[1..]);
+    assert_holds(Ok(snapshot.join(CHECKPOINT[3])), CHECKPOINT[3]);
+}
+
 #[cfg(unix)]
 #[test]
 fn bytes_that_something_else_uses_are_not_removed() {
