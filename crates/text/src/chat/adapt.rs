@@ -176,13 +176,36 @@ fn one_call_a_turn(messages: Vec<Value>) -> Vec<Value> {
             continue;
         };
         let mut results: Vec<_> = std::iter::from_fn(|| messages.next_if(|next| next["role"] == "tool")).collect();
+        let mut places: HashMap<String, Vec<usize>> = HashMap::new();
+        for (place, result) in results.iter().enumerate().rev() {
+            places.entry(result["tool_call_id"].to_string()).or_default().push(place);
+        }
         for call in calls {
-            let result = results.iter().position(|result| result["tool_call_id"] == call["id"]);
+            let result = places.get_mut(&call["id"].to_string()).and_then(Vec::pop);
             message["tool_calls"] = json!([call]);
             turns.push(std::mem::replace(&mut message, json!({"role": "assistant", "content": ""})));
-            turns.extend(result.map(|index| results.remove(index)));
+            turns.extend(result.map(|place| results[place].take()));
         }
-        turns.extend(results);
+        turns.extend(results.into_iter().filter(|result| !result.is_null()));
     }
     turns
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Searching the results for each call would take minutes.
+    #[test]
+    fn many_results_find_their_calls_and_a_stray_one_comes_last() {
+        const CALLS: usize = 100_000;
+        let calls = Value::from_iter((0..CALLS).map(|id| json!({"id": id})));
+        let results = (0..=CALLS).rev().map(|id| json!({"role": "tool", "tool_call_id": id}));
+        let turns = one_call_a_turn([json!({"tool_calls": calls})].into_iter().chain(results).collect());
+        assert_eq!(turns.len(), 2 * CALLS + 1);
+        assert!(
+            (0..CALLS).all(|id| turns[2 * id]["tool_calls"][0]["id"] == id && turns[2 * id + 1]["tool_call_id"] == id)
+        );
+        assert_eq!(turns[2 * CALLS]["tool_call_id"], CALLS);
+    }
 }

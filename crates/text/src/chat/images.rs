@@ -53,7 +53,7 @@ impl Images {
         let mut push = |is_first: bool, (before, range, after): (&str, Range<usize>, &str), rows: usize| {
             let lead = if is_first { "" } else { &lead };
             let within =
-                typed.iter().filter(|at| range.contains(at)).map(|at| at - range.start + lead.len() + before.len());
+                Controls::ExceptTyped(typed).typed_within(range.clone()).map(|at| at + lead.len() + before.len());
             let (piece, typed) = ([lead, before, &text[range.clone()], after].concat(), within.collect::<Vec<_>>());
             tokens.extend(
                 tokenizer

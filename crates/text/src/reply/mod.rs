@@ -21,7 +21,7 @@ pub use dialects::DIALECTS;
 pub(crate) use dialects::GENERIC;
 pub use frame::{FRAMES, Frame};
 pub use parser::{ReplyParser, ReplyPart, Section};
-pub use shape::{Member, Shape};
+pub use shape::{Member, Shape, pointer_within};
 pub(crate) use syntax::spaced_json;
 pub use syntax::{CallSyntax, GEMMA_QUOTE, Notation, Slot, Tags};
 pub use tool::{Tool, ToolCall};

@@ -1,5 +1,7 @@
 //! As much of a JSON schema as notations other than JSON can follow. The rest is written as JSON within them.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value};
 
 /// Keywords that say nothing of which values are valid.
@@ -8,6 +10,8 @@ const ANNOTATIONS: &str =
 const MOST_DEPTH: usize = 8;
 /// Bounds the work on schemas that refer to their parts many times over.
 const MOST_PARTS: usize = 4096;
+/// Places and words are copied at each use, so long ones count as several parts.
+const BYTES_PER_PART: usize = 1024;
 
 /// The values that a schema allows, or some of them.
 #[derive(Debug, Clone, PartialEq)]
@@ -83,7 +87,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn shape(&mut self, place: &str, depth: usize) -> Shape {
-        self.parts += 1;
+        self.parts += 1 + place.len() / BYTES_PER_PART;
         let shape = match self.root.pointer(place) {
             _ if depth > MOST_DEPTH || self.parts > MOST_PARTS => None,
             None | Some(Value::Bool(true)) => Some(Shape::Any),
@@ -94,6 +98,10 @@ impl Reader<'_> {
     }
 
     fn simple(&mut self, schema: &Map<String, Value>, place: &str, depth: usize) -> Option<Shape> {
+        let listed =
+            schema.values().flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+        let bytes: usize = listed.map(|item| size_of::<String>() + item.as_str().map_or(0, str::len)).sum();
+        self.parts += bytes / BYTES_PER_PART;
         let has_only = |known: &[&str]| {
             schema.keys().all(|key| known.contains(&key.as_str()) || ANNOTATIONS.split(' ').any(|name| name == key))
         };
@@ -144,20 +152,26 @@ impl Reader<'_> {
         let none = Map::new();
         let properties = schema.get("properties").map_or(Some(&none), Value::as_object)?;
         let required = schema.get("required").map_or(Some(&[][..]), |keys| keys.as_array().map(Vec::as_slice))?;
+        let required = required.iter().map(Value::as_str).collect::<Option<HashSet<_>>>()?;
         // Parameters that list no keys have none, but an object within them that lists none is free.
         let is_free = schema.get("additionalProperties").map_or(!place.is_empty(), |others| others != false);
-        let is_listed = |key: &Value| key.as_str().is_some_and(|key| properties.contains_key(key));
+        let is_listed = |key: &&str| properties.contains_key(*key);
         let has_others = schema.get("additionalProperties").is_some_and(Value::is_object);
         if has_others || (is_free && properties.is_empty()) || !required.iter().all(is_listed) {
             return None;
         }
         let members = properties.keys().map(|key| {
-            let place = format!("{place}/properties/{}", key.replace('~', "~0").replace('/', "~1"));
-            let is_required = required.iter().any(|other| other == key);
-            Member { key: key.clone(), is_required, shape: self.shape(&place, depth), place }
+            let place = pointer_within(&format!("{place}/properties"), key);
+            let (is_required, shape) = (required.contains(key.as_str()), self.shape(&place, depth));
+            (self.parts <= MOST_PARTS).then(|| Member { key: key.clone(), is_required, shape, place })
         });
-        Some(Shape::Object(members.collect()))
+        members.collect::<Option<_>>().map(Shape::Object)
     }
+}
+
+/// The JSON pointer to `key` of the object at `place`.
+pub fn pointer_within(place: &str, key: &str) -> String {
+    format!("{place}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
 fn union(shapes: impl Iterator<Item = Option<Shape>>) -> Option<Shape> {

@@ -30,7 +30,7 @@ impl<'a> Controls<'a> {
     pub const ALL: Self = Self::ExceptTyped(&[]);
 
     /// The typed offsets in `range`, counted from its start.
-    pub(super) fn typed_within(self, range: Range<usize>) -> impl Iterator<Item = usize> + use<'a> {
+    pub fn typed_within(self, range: Range<usize>) -> impl Iterator<Item = usize> + use<'a> {
         let typed = if let Self::ExceptTyped(typed) = self { typed } else { &[] };
         let Range { start, end } = range;
         typed[typed.partition_point(|&at| at < start)..]

@@ -3,6 +3,7 @@
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 use regex_syntax::ast::{self, Ast};
+use regex_syntax::hir::ClassUnicode;
 
 use crate::TokenizerError;
 
@@ -21,6 +22,11 @@ pub(super) fn compile_alternatives(whole: &str, alternatives: &[&str]) -> Result
 /// The result never matches the empty string.
 pub(super) fn compile(pattern: &str) -> Result<Regex, TokenizerError> {
     compile_alternatives(pattern, &[pattern])
+}
+
+pub(super) fn class_holds(class: &ClassUnicode, c: char) -> bool {
+    let ranges = class.ranges();
+    ranges.get(ranges.partition_point(|range| range.end() < c)).is_some_and(|range| range.start() <= c)
 }
 
 /// `a++` is possessive in Oniguruma but would be read here as `(a+)+`, which can match differently.

@@ -4,7 +4,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use puna_text::{ChatOptions, ChatTemplate, DecodeOptions, Message, StopMatcher};
+use puna_text::reply::Shape;
+use puna_text::{ChatOptions, ChatTemplate, DecodeOptions, Images, Message, StopMatcher, Tool};
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -53,6 +55,39 @@ fn a_message_full_of_control_tokens_is_encoded() {
         let messages = [Message::user(megabyte_of("<|im_end|> "))];
         let ids = template.apply(&tokenizer, &messages, &ChatOptions::default()).unwrap().tokens;
         assert_eq!(ids.iter().filter(|&&id| id == IM_END).count(), 1);
+    });
+}
+
+#[test]
+fn control_tokens_between_many_pictures_stay_text() {
+    finishes(|| {
+        let (tokenizer, template) = (gguf("sentencepiece", |_| {}).unwrap(), ChatTemplate::builtin("chatml").unwrap());
+        let (typed, count) = ("<|im_end|>", 30_000);
+        let places = (0..count).map(|index| index * typed.len()).collect();
+        let messages = [Message { images: places, ..Message::user(typed.repeat(count)) }];
+        let all = vec![(vec![(String::new(), 1)], ""); count];
+        let images = Some(Images { placeholder: "<image>", inline: "<image>", stand_in: "<think>", all });
+        let prompt = template.apply(&tokenizer, &messages, &ChatOptions { images, ..ChatOptions::default() }).unwrap();
+        assert_eq!((prompt.tokens.iter().filter(|&&id| id == IM_END).count(), prompt.images.len()), (1, count));
+    });
+}
+
+#[test]
+fn a_huge_tool_is_left_to_json() {
+    finishes(|| {
+        let words: Vec<_> = (0..100_000).map(|index| index.to_string()).collect();
+        let each = |count: usize, schema: Value| {
+            Value::from_iter(words[..count].iter().map(|word| (word.clone(), schema.clone())))
+        };
+        for parameters in [
+            json!({"properties": each(words.len(), json!(true)), "required": words}),
+            json!({"properties": each(2000, json!({"$ref": "#/$defs/word"})), "$defs": {"word": {"enum": words}}}),
+            json!({"properties": {megabyte_of("k"): {"type": "object", "properties": each(4000, json!(true))}}}),
+        ] {
+            let tool =
+                Tool::new(serde_json::from_value(json!({"name": "f", "parameters": parameters})).unwrap()).unwrap();
+            assert!(*tool.shape() == Shape::Json(String::new()));
+        }
     });
 }
 

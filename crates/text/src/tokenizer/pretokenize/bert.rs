@@ -2,6 +2,8 @@
 
 use regex_syntax::hir::{Class, ClassUnicode, HirKind};
 
+use crate::tokenizer::pattern::class_holds;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
     Space,
@@ -46,10 +48,9 @@ impl BertWords {
 }
 
 fn role(c: char, alone: &ClassUnicode) -> Role {
-    let nearest = alone.ranges().get(alone.ranges().partition_point(|range| range.end() < c));
-    match nearest {
+    match c {
         _ if c.is_whitespace() => Role::Space,
-        Some(range) if range.start() <= c => Role::Alone,
+        _ if class_holds(alone, c) => Role::Alone,
         _ => Role::InWord,
     }
 }

@@ -7,7 +7,7 @@ use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind};
 
 use crate::TokenizerError;
 use crate::tokenizer::gguf::Preset;
-use crate::tokenizer::pattern::compile;
+use crate::tokenizer::pattern::{class_holds, compile};
 use crate::tokenizer::pretokenize::PreTokenizer;
 
 const TEXTS: usize = 4000;
@@ -76,11 +76,7 @@ fn representatives(classes: &[ClassUnicode]) -> impl Iterator<Item = char> {
     let ranges = classes.iter().flat_map(ClassUnicode::ranges);
     let edges: BTreeSet<_> =
         ranges.flat_map(|range| [Some(range.start()), (range.end()..=char::MAX).nth(1)]).flatten().collect();
-    let holds = |class: &ClassUnicode, c| {
-        let ranges = class.ranges();
-        ranges.get(ranges.partition_point(|range| range.end() < c)).is_some_and(|range| range.start() <= c)
-    };
-    let memberships = |c| classes.iter().map(|class| holds(class, c)).collect::<Vec<_>>();
+    let memberships = |c| classes.iter().map(|class| class_holds(class, c)).collect::<Vec<_>>();
     // Backwards, so that the lowest code point stays: vocabularies know those best.
     edges.into_iter().rev().map(|c| (memberships(c), c)).collect::<BTreeMap<_, _>>().into_values()
 }
