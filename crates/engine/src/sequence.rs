@@ -298,7 +298,7 @@ impl Sequence {
         self.usage.dropped += dropped;
         (self.draft, self.marks) = Default::default();
         if let Source::Sampler(drawing) = &mut self.source {
-            drawing.0.forget(dropped);
+            drawing.0.forget(keep..keep + dropped);
         }
         true
     }

@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use crate::adjust::{self, Logits};
 use crate::candidates::{Candidates, MAX_VOCABULARY_SIZE};
 use crate::constraint::Constraint;
@@ -82,9 +84,10 @@ impl Sampler {
         &self.params
     }
 
-    /// Notes that the history has lost `count` tokens, so that its length recurs without its draws doing so.
-    pub fn forget(&mut self, count: usize) {
-        self.params.banned_until = self.params.banned_until.saturating_sub(count);
+    /// Notes that the history has lost the tokens at `dropped`, so that its length recurs without its draws doing so.
+    pub fn forget(&mut self, dropped: Range<usize>) {
+        self.params.banned_until = self.params.banned_until.saturating_sub(dropped.len());
+        self.params.unpenalized -= (dropped.start..dropped.end.min(self.params.unpenalized)).len();
         self.params.seed = draw_below(u64::MAX, self.params.seed, u64::MAX);
     }
 

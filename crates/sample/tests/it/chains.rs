@@ -63,6 +63,15 @@ fn a_ban_can_end() {
 }
 
 #[test]
+fn after_a_shift_only_what_is_left_of_the_prompt_is_spared() {
+    // The prompt was 0, 2, 2 and the reply 2, 1. Sparing too much would choose 1, and too little 2.
+    let params = SamplingParams { presence_penalty: 9.0, unpenalized: 3, ..SamplingParams::greedy() };
+    let mut sampler = Sampler::new(params, 3).unwrap();
+    sampler.forget(1..4);
+    assert_eq!(sampler.sample(&[1.0, 2.0, 0.0], &[0, 1]).unwrap(), 0);
+}
+
+#[test]
 fn mirostat_follows_its_paper_and_holds_the_surprise_at_the_target() {
     // Zipf's law holds exactly, so version 1's estimate of the exponent is known.
     let (size, exponent, target, rate) = (3000, 1.1, 3.0, 0.1);
