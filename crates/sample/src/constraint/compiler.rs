@@ -110,7 +110,8 @@ impl Compiler {
             return Ok(fresh);
         }
         let mut continued = fresh.clone();
-        for token in self.speller().spell(begun) {
+        // A control token that was typed in a message is text.
+        for token in self.speller().spell(begun, false) {
             if !(continued.allowed()?.is_none_or(|mask| has_bit(mask, token)) && continued.accept(token)?) {
                 // Other text only leads up to the answer, as "Answer: " does.
                 let is_json = matches!(rule, AnswerRule::Schema(_)) && begun.trim_start().starts_with(['{', '[', '"']);

@@ -31,8 +31,8 @@ impl Speller {
     }
 
     /// Tokens that spell exactly `text`, or as much of it as they can.
-    pub fn spell(&self, text: &str) -> VecDeque<u32> {
-        let usual = self.tokenizer.encode(text, EncodeOptions { add_special: false, parse_special: true });
+    pub fn spell(&self, text: &str, parse_special: bool) -> VecDeque<u32> {
+        let usual = self.tokenizer.encode(text, EncodeOptions { add_special: false, parse_special });
         if usual.iter().flat_map(|&token| self.piece(token)).eq(text.as_bytes()) {
             return usual.into();
         }
@@ -165,7 +165,7 @@ impl ReplyGuard {
     }
 
     fn choice(&self, texts: &[&str], unmarked: Option<Box<dyn Constraint>>) -> Phase {
-        let scripts = texts.iter().filter(|text| !text.is_empty()).map(|text| self.speller.spell(text));
+        let scripts = texts.iter().filter(|text| !text.is_empty()).map(|text| self.speller.spell(text, true));
         Phase::Choosing { scripts: scripts.filter(|script| !script.is_empty()).collect(), unmarked }
     }
 

@@ -28,7 +28,6 @@ const COMPILER_STACK_BYTES: usize = 128 << 20;
 const RECENT_GRAMMARS: usize = 4;
 /// Its trie cannot hold longer ones.
 const LONGEST_TOKEN: usize = 250;
-const LONGEST_REGEX: usize = 1 << 16;
 /// How many parts of a schema are compiled again in all, to find the one at fault.
 const MOST_PARTS_RETRIED: usize = 100_000;
 
@@ -60,9 +59,6 @@ impl Guide {
     }
 
     pub fn regex(&self, pattern: &str) -> Result<GuidedMatcher, ConstraintError> {
-        if pattern.len() > LONGEST_REGEX {
-            return Err(ConstraintError::Regex(format!("it is longer than {LONGEST_REGEX} bytes; shorten it")));
-        }
         patterns::check(pattern).map_err(ConstraintError::Regex)?;
         let lark = format!("start: /(?:{})/", regex_to_lark(pattern, "dw"));
         self.compile(TopLevelGrammar::from_lark(lark), false).map_err(|cause| ConstraintError::Regex(explain(&cause)))

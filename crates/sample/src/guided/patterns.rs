@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+const LONGEST_PATTERN: usize = 1 << 16;
 /// How zod begins the pattern of an e-mail address, and the same without look-ahead.
 const NO_STRAY_DOTS: (&str, &str) = (r"^(?!\.)(?!.*\.\.)", r"^(?:[^.]\.?)*$");
 /// llguidance's own formats take the year 0, 29 February of any year, and a leap second in any minute.
@@ -12,6 +13,17 @@ const REAL_DAY: &str = concat!(
 const REAL_SECOND: &str = r"^[^:]*:\d\d:[0-5]";
 
 pub(super) fn check(pattern: &str) -> Result<(), String> {
+    check_length(pattern).and_then(|()| check_syntax(pattern))
+}
+
+fn check_length(pattern: &str) -> Result<(), String> {
+    if pattern.len() > LONGEST_PATTERN {
+        return Err(format!("it is longer than {LONGEST_PATTERN} bytes; shorten it"));
+    }
+    Ok(())
+}
+
+fn check_syntax(pattern: &str) -> Result<(), String> {
     let (problem, span) = match regex_syntax::parse(pattern) {
         Ok(tree) if tree.properties().look_set().contains_word() => {
             return Err(r"it has a word boundary; remove the \b".into());
@@ -44,6 +56,7 @@ pub(super) fn of(schema: &Map<String, Value>) -> Result<Vec<String>, String> {
 
 /// Schemas have JavaScript's patterns, in which more signs stand for themselves.
 pub(super) fn from_javascript(pattern: &str) -> Result<String, String> {
+    check_length(pattern)?;
     let is_class =
         |text: &str| text.strip_prefix('\\').is_some_and(|rest| rest.starts_with(['d', 'D', 's', 'S', 'w', 'W']));
     let is_count = |text: &str| {
@@ -76,5 +89,5 @@ pub(super) fn from_javascript(pattern: &str) -> Result<String, String> {
         (previous, rest) = (item, after);
     }
     // The original's complaint has the place that its author knows.
-    check(&out).map(|()| out).map_err(|problem| check(pattern).err().unwrap_or(problem))
+    check_syntax(&out).map(|()| out).map_err(|problem| check_syntax(pattern).err().unwrap_or(problem))
 }

@@ -1,5 +1,7 @@
 //! Two facts about a schema that llguidance cannot see through a `$ref`.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::schema::resolve;
@@ -12,8 +14,8 @@ pub(super) fn are_disjoint(root: &Value, choices: &Value) -> bool {
     let mut budget = MOST_CHOICES;
     let choices: Vec<_> = items(choices).iter().map(|choice| leaves(root, choice, &mut budget)).collect();
     let by_key = |a: &Value, b: &Value| {
-        let keys =
-            items(&a["required"]).iter().filter(|key| items(&b["required"]).contains(key)).filter_map(Value::as_str);
+        let required: HashSet<_> = items(&b["required"]).iter().filter_map(Value::as_str).collect();
+        let keys = items(&a["required"]).iter().filter_map(Value::as_str).filter(|key| required.contains(key));
         let mut pairs = keys.map(|key| [a, b].map(|schema| follow(root, &schema["properties"][key])));
         a["type"] == "object" && b["type"] == "object" && pairs.any(|[a, b]| differ(a, b))
     };
@@ -42,15 +44,18 @@ fn differ(a: &Value, b: &Value) -> bool {
     fn kind(schema: &Value) -> Option<&str> {
         schema["type"].as_str().map(|name| if name == "integer" { "number" } else { name })
     }
-    fn constants(schema: &Value) -> Option<&[Value]> {
+    fn constants(schema: &Value) -> Option<HashSet<Value>> {
         let values = schema.get("const").map(std::slice::from_ref).or_else(|| Some(schema["enum"].as_array()?))?;
-        values.iter().all(|value| !value.is_object() && !value.is_array()).then_some(values)
+        let comparable = |value: &Value| match value {
+            Value::Array(_) | Value::Object(_) => None,
+            // 1 and 1.0 are one number, as are 0 and -0.
+            Value::Number(number) => number.as_f64().map(|number| Value::from(number + 0.0)),
+            other => Some(other.clone()),
+        };
+        values.iter().map(comparable).collect()
     }
-    let is_same = |a: &Value, b: &Value| a == b || a.as_f64().is_some_and(|a| b.as_f64() == Some(a));
     kind(a).zip(kind(b)).is_some_and(|(a, b)| a != b)
-        || constants(a)
-            .zip(constants(b))
-            .is_some_and(|(a, b)| !a.iter().any(|value| b.iter().any(|other| is_same(value, other))))
+        || constants(a).zip(constants(b)).is_some_and(|(a, b)| a.is_disjoint(&b))
 }
 
 fn items(list: &Value) -> &[Value] {
@@ -84,4 +89,21 @@ fn is_finite(schema: &Value, definitions: &[bool]) -> bool {
         && ["anyOf", "oneOf"].iter().all(|&key| items(&schema[key]).is_empty() || items(&schema[key]).iter().any(ends))
         && (schema["type"] != "object" || required.all(|key| ends(&schema["properties"][key])))
         && (schema["type"] != "array" || first.iter().chain([&schema["items"]]).take(least).all(ends))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Comparing each pair of entries would take many minutes.
+    #[test]
+    fn long_lists_are_compared_in_linear_time() {
+        let words = |first: usize| Value::from_iter((first..first + 200_000).map(|index| index.to_string()));
+        let are_apart = |second| are_disjoint(&Value::Null, &json!([{"enum": words(0)}, {"enum": words(second)}]));
+        assert!(are_apart(200_000) && !are_apart(199_999));
+        let requiring = [0, 200_000].map(|first| json!({"type": "object", "required": words(first)}));
+        assert!(!are_disjoint(&Value::Null, &json!(requiring)));
+    }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
+use puna_text::reply::pointer_within;
 use serde_json::{Map, Value, json};
 
 use super::{keywords, numbers, patterns, proofs};
 use crate::constraint::SchemaFault;
 
 const MOST_PARTS: usize = 10_000;
-/// Each has a copy of the schema of its values. Leaving out the rest only narrows.
+/// Each becomes an optional key. Leaving out the rest only narrows.
 const MOST_LISTED_NAMES: usize = 256;
 const MOST_DEPTH: usize = 50;
 /// Between two tokens of JSON: a space, or a new line and its indent.
@@ -65,10 +66,6 @@ fn fault(place: &str, problem: impl Into<String>) -> SchemaFault {
     SchemaFault { place: place.into(), problem: problem.into() }
 }
 
-fn within(place: &str, key: &str) -> String {
-    format!("{place}/{}", key.replace('~', "~0").replace('/', "~1"))
-}
-
 /// Where in `root` a `$ref` points.
 pub(super) fn resolve(root: &Value, reference: &str) -> std::result::Result<String, String> {
     let own = root["$id"].as_str().and_then(|id| reference.strip_prefix(id.trim_end_matches('#')));
@@ -79,7 +76,7 @@ pub(super) fn resolve(root: &Value, reference: &str) -> std::result::Result<Stri
         let definitions = ["$defs", "definitions"].into_iter().filter_map(|list| Some((list, root[list].as_object()?)));
         let mut all = definitions.flat_map(|(list, members)| members.iter().map(move |member| (list, member)));
         all.find(|(_, (_, schema))| schema["$anchor"] == *pointer)
-            .map(|(list, (name, _))| within(&format!("/{list}"), name))
+            .map(|(list, (name, _))| pointer_within(&format!("/{list}"), name))
     };
     let found = root.pointer(&pointer).map(|_| pointer.to_string()).or_else(anchored);
     found.ok_or_else(|| "it points at nothing; correct it, or add the definition".into())
@@ -129,7 +126,7 @@ impl Rewriter<'_> {
         let (mut own, mut conjuncts) = (Map::new(), Vec::new());
         let is_tuple = schema.get("items").is_some_and(Value::is_array);
         for (key, value) in schema {
-            let here = within(place, key);
+            let here = pointer_within(place, key);
             match key.as_str() {
                 "properties" | "patternProperties" => {
                     own.insert(key.clone(), self.members(&here, value, is_shared, depth)?)
@@ -156,15 +153,20 @@ impl Rewriter<'_> {
                 }
             };
         }
-        let patterns = patterns::of(schema).map_err(|problem| fault(&within(place, "pattern"), problem))?;
+        let patterns = patterns::of(schema).map_err(|problem| fault(&pointer_within(place, "pattern"), problem))?;
         conjuncts.extend(
             patterns.into_iter().map(|pattern| json!({"pattern": pattern})).chain(numbers::take_bounds(&mut own)),
         );
         if let Some(names) = keywords::listed_names(schema) {
-            let values = own.insert("additionalProperties".into(), false.into()).unwrap_or(true.into());
+            let values = match own.insert("additionalProperties".into(), false.into()) {
+                // A copy for each name would multiply at each level of nesting.
+                Some(Value::Object(_)) => self.definition(pointer_within(place, "additionalProperties"), is_shared),
+                other => other.unwrap_or(true.into()),
+            };
             own.insert("properties".into(), names.take(MOST_LISTED_NAMES).map(|name| (name, values.clone())).collect());
         }
-        self.limit_keys(&mut own, is_shared).map_err(|problem| fault(&within(place, "minProperties"), problem))?;
+        self.limit_keys(&mut own, is_shared)
+            .map_err(|problem| fault(&pointer_within(place, "minProperties"), problem))?;
         conjuncts.splice(..0, (!own.is_empty()).then(|| own.into()));
         Ok(if conjuncts.len() == 1 { conjuncts.remove(0) } else { json!({"allOf": conjuncts}) })
     }
@@ -193,7 +195,7 @@ impl Rewriter<'_> {
         let is_patterned = place.ends_with("/patternProperties");
         let member = |key: &String| {
             let name = if is_patterned { patterns::from_javascript(key) } else { Ok(key.clone()) };
-            let here = within(place, key);
+            let here = pointer_within(place, key);
             Ok((
                 name.map_err(|problem| fault(&here, problem))?,
                 self.rewrite(&here, is_shared || is_patterned, depth + 1)?,
@@ -211,10 +213,15 @@ impl Rewriter<'_> {
         let reference = reference.as_str().ok_or_else(|| fault(place, "it must be a string"))?;
         let target = resolve(self.root, reference).map_err(|problem| fault(place, problem))?;
         self.children.extend((depth == 0).then(|| target.clone()));
+        Ok(self.definition(target, is_shared))
+    }
+
+    /// A `$ref` to the rewritten schema at `target`.
+    fn definition(&mut self, target: String, is_shared: bool) -> Value {
         let number = *self.numbers.entry((target, is_shared)).or_insert_with_key(|key| {
             self.targets.push(key.clone());
             self.targets.len() - 1
         });
-        Ok(json!({"$ref": format!("#/$defs/{number}")}))
+        json!({"$ref": format!("#/$defs/{number}")})
     }
 }

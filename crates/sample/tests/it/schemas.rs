@@ -103,6 +103,7 @@ fn faults_name_their_place() {
         (json!({"items": {"not": {"const": 1}}}), "/items/not", "beyond a grammar"),
         (json!({"pattern": "^[a-z$"}), "/pattern", "character 2"),
         (json!({"pattern": "a(?=b)"}), "/pattern", "look-around"),
+        (json!({"pattern": "a".repeat(70_000)}), "/pattern", "longer than"),
         (json!({"multipleOf": 86400}), "/multipleOf", "at most"),
         (json!({"minLength": -1}), "/minLength", "whole number"),
         (json!({"const": u64::MAX}), "/const", "2^53"),
@@ -139,6 +140,16 @@ fn the_largest_schemas_do_not_overflow_the_stack() {
 }
 
 #[test]
+fn nested_lists_of_names_do_not_multiply() {
+    let names: Vec<_> = (0..100).map(|index| format!("k{index}")).collect();
+    let keyed =
+        |inner: Value| json!({"type": "object", "propertyNames": {"enum": names}, "additionalProperties": inner});
+    let nested = (0..6).fold(json!({"type": "null"}), |inner, _| keyed(inner));
+    let text = |depth: usize| format!("{}null{}", r#"{"k7": "#.repeat(depth), "}".repeat(depth));
+    check(schema(nested), &[&text(6)], &[&text(5), &text(7)]);
+}
+
+#[test]
 fn a_begun_match_is_finished_and_other_text_leads_up_to_one() {
     let begun = |rule: &AnswerRule, text: &str| {
         let rules = ReplyRules { answer: Some(rule.clone()), begun: text.into(), ..ReplyRules::default() };
@@ -154,6 +165,12 @@ fn a_begun_match_is_finished_and_other_text_leads_up_to_one() {
         check(begun(rule, "Here: ").unwrap(), &["[1]"], &["1]"]);
     }
     assert!(matches!(begun(&rules[0], "[2"), Err(ConstraintError::BadBeginning(_))));
+
+    let strings = AnswerRule::Schema(json!({"type": "array", "items": {"type": "string"}}));
+    for control in ["<|im_start|>", "[TOOL_CALLS]"] {
+        let text = format!("[\"{}{control}\", ", "a".repeat(2000));
+        check(begun(&strings, &text).unwrap(), &["\"b\"]"], &["b\"]"]);
+    }
 }
 
 #[test]
