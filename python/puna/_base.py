@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
     from puna.chat_format import LlamaChatCompletionHandler
     from puna.llama import Llama
 
-_FRESH_SEEDS = (None, -1, constants.LLAMA_DEFAULT_SEED)
+
+def _compile(source: str) -> _native.Template:
+    return _native.Template(source) if "{" in source else _native.Template.built_in(source)
 
 
 class Base:
@@ -105,6 +108,8 @@ class Base:
         has_template = "tokenizer.chat_template" in {*self.metadata, *(kv_overrides or ())}
         usual_format = "chat_template.default" if has_template else "llama-2"
         self.chat_format = chat_format or (None if chat_handler else usual_format)
+        # A compiled template remembers what it learnt of a tokenizer, so models cannot share one.
+        self._template = lru_cache(16)(_compile)
         self.cache: BaseLlamaCache | None = None
         self.last_n_tokens_size, self.n_batch = last_n_tokens_size, min(n_batch or 512, self.n_ctx())
         self.n_threads = max(0, n_threads or 0) or _native.default_threads()
@@ -154,7 +159,7 @@ class Base:
         """A call that has no seed gets the next of a series that the last one began."""
         with self._lock:
             chosen = self._seed if seed is None else seed
-            if chosen is None or chosen in _FRESH_SEEDS:
+            if chosen is None or chosen in _loading.FRESH_SEEDS:
                 self._seed = chosen
                 return secrets.randbits(63)
             self._seed = (int(chosen) * 6364136223846793005 + 1442695040888963407) % 2**63

@@ -1,6 +1,5 @@
 """From the keywords of `Llama` to the engine's options."""
 
-import math
 import os
 from collections.abc import Mapping
 from numbers import Real
@@ -11,10 +10,10 @@ from puna._bodies import dumps
 from puna._warn import warn
 from puna.speculative import LlamaPromptLookupDecoding
 
-_CACHE_TYPES = {constants.GGML_TYPE_F16: "f16", constants.GGML_TYPE_Q8_0: "q8_0", constants.GGML_TYPE_Q4_0: "q4_0"}
+CACHE_TYPES = {constants.GGML_TYPE_F16: "f16", constants.GGML_TYPE_Q8_0: "q8_0", constants.GGML_TYPE_Q4_0: "q4_0"}
 # By llama.cpp's numbers. A reranker's pooling and LongRoPE come only from a model's own settings.
 _POOLINGS = {-1: None, 0: "none", 1: "mean", 2: "first", 3: "last", 4: None}
-_SCALINGS = {-1: None, 0: "none", 1: "linear", 2: "yarn", 3: None}
+SCALINGS = {-1: None, 0: "none", 1: "linear", 2: "yarn", 3: None}
 # Keywords that would change the results, with the values that ask for nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "attention_type": (-1,),
@@ -25,10 +24,18 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "spm_infill": (False,),
 }
 _NUMBERS = "n_gpu_layers seed n_ctx n_batch n_ubatch n_threads n_threads_batch rope_freq_base rope_freq_scale".split()
-# llama.cpp rounds a context up to this, and programs have come to count on the room.
-_CONTEXT_STEP = 256
-_STEP_TOKENS = 512
 _ALL_LAYERS = 2**31 - 1
+FRESH_SEEDS = (-1, constants.LLAMA_DEFAULT_SEED)
+
+
+def rounded_context(n_ctx: int) -> int:
+    """llama.cpp rounds a context up, and programs have come to count on the room."""
+    return -(-n_ctx // 256) * 256
+
+
+def step_tokens(n_batch: int, n_ubatch: int) -> int:
+    """A small batch was a way to save memory, and here would only be slow."""
+    return max(512, min(n_batch, n_ubatch))
 
 
 def options(given: Mapping[str, Any], metadata: Mapping[str, str]) -> _native.Options:
@@ -39,9 +46,9 @@ def options(given: Mapping[str, Any], metadata: Mapping[str, str]) -> _native.Op
         if given[name] is not None and given[name] not in harmless:
             raise ValueError(f"puna does not support {name}={given[name]!r}; leave it out")
     for name in ("type_k", "type_v"):
-        if given[name] is not None and given[name] not in _CACHE_TYPES:
+        if given[name] is not None and given[name] not in CACHE_TYPES:
             raise ValueError(f"puna does not support {name}={given[name]!r}; give 1 (F16), 8 (Q8_0) or 2 (Q4_0)")
-    for name, known in (("pooling_type", _POOLINGS), ("rope_scaling_type", _SCALINGS)):
+    for name, known in (("pooling_type", _POOLINGS), ("rope_scaling_type", SCALINGS)):
         if given[name] is not None and given[name] not in known:
             raise ValueError(f"{name}={given[name]!r} is unknown; give a number from -1 to {max(known)}")
     if given["lora_base"]:
@@ -54,19 +61,20 @@ def options(given: Mapping[str, Any], metadata: Mapping[str, str]) -> _native.Op
     def positive(name: str) -> int | None:
         return None if given[name] is None or given[name] <= 0 else int(given[name])
 
-    context = positive("n_ctx")
+    # An override of the wrong type is left for the engine to name.
+    overrides = {key: dumps(x) for key, x in (given["kv_overrides"] or {}).items() if isinstance(x, Real)}
+    metadata, context = {**metadata, **overrides}, positive("n_ctx")
     projector = given["mmproj"] or getattr(given["chat_handler"], "clip_model_path", None)
     chosen = dict(
-        context=context and math.ceil(context / _CONTEXT_STEP) * _CONTEXT_STEP,
+        context=context and rounded_context(context),
         parallel=given["n_parallel"],
-        # A small batch was a way to save memory, and here would only be slow.
-        step_tokens=max(_STEP_TOKENS, min(positive("n_batch") or 0, positive("n_ubatch") or 0)),
+        step_tokens=step_tokens(positive("n_batch") or 0, positive("n_ubatch") or 0),
         threads=positive("n_threads"),
         prompt_threads=positive("n_threads_batch"),
         preload=given["use_mmap"] is not None and not given["use_mmap"],
         lock_memory=bool(given["use_mlock"]),
-        cache_key_type=_CACHE_TYPES.get(given["type_k"]),
-        cache_value_type=_CACHE_TYPES.get(given["type_v"]),
+        cache_key_type=CACHE_TYPES.get(given["type_k"]),
+        cache_value_type=CACHE_TYPES.get(given["type_v"]),
         draft_model=os.fspath(draft) if is_named else None,
         prompt_lookup=bool(given["prompt_lookup"]),
         draft_tokens=getattr(draft, "num_pred_tokens", None),
@@ -121,6 +129,6 @@ def _rope(given: Mapping[str, Any], metadata: Mapping[str, str]) -> dict[str, ob
     return {
         "rope_freq_base": changed.get("rope_freq_base"),
         "rope_scale": 1 / changed["rope_freq_scale"] if "rope_freq_scale" in changed else None,
-        "rope_scaling": _SCALINGS.get(given["rope_scaling_type"]),
+        "rope_scaling": SCALINGS.get(given["rope_scaling_type"]),
         "yarn_original_context": given["yarn_orig_ctx"] or None,
     }

@@ -5,62 +5,19 @@ The engine keeps no such sequence. It has a prefix cache, so asking again for th
 
 import tempfile
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from puna import _bodies, _native
+from puna import _bodies
 from puna._base import Base
-from puna._threads import check_caller
+from puna._steering import Hooks
 from puna.grammar import LlamaGrammar
 from puna.hooks import Logits, LogitsProcessorList, StoppingCriteriaList, Tokens
 from puna.state import LlamaState
-
-
-def _listed(hooks: Any) -> list[Any]:
-    """A subclass of a list may have a way of its own to be called."""
-    if callable(hooks) and type(hooks) not in (LogitsProcessorList, StoppingCriteriaList):
-        return [hooks]
-    if not isinstance(hooks, Iterable | None) or not all(map(callable, listed := list(hooks or ()))):
-        raise TypeError(f"{hooks!r} cannot be called with tokens and logits; give a function, or a list of them")
-    return listed
-
-
-class Hooks:
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        self.process = LogitsProcessorList(_listed(given.get("logits_processor")))
-        self.should_stop = StoppingCriteriaList(_listed(given.get("stopping_criteria")))
-
-    def __bool__(self) -> bool:
-        return bool(self.process or self.should_stop)
-
-    def processed(self, tokens: Tokens, logits: Logits) -> bytes:
-        changed = self.process(tokens, logits.copy())
-        best = changed.max()
-        if self.process and not best > -np.inf:
-            fault = "returned NaN" if np.isnan(best) else "forbade every token"
-            raise ValueError(f"a logits processor {fault}; have it leave at least one number, and -inf for the rest")
-        # Programs force a token by making it infinitely likely.
-        return (np.where(changed == best, 0, -np.inf).astype(np.single) if best == np.inf else changed).tobytes()
-
-    def run(self, call: _native.Call) -> Iterator[str | int | Logits]:
-        """A call's JSON, tokens and logits. The hooks answer the logits."""
-        while output := call.next():
-            check_caller()
-            index, item = output
-            if not isinstance(item, bytearray):
-                yield item
-                continue
-            yield (logits := np.frombuffer(item, np.single))
-            tokens = np.array(call.tokens(index) if self else [], np.intc)
-            changed = self.processed(tokens, logits) if self.process else None
-            if self.should_stop(tokens, logits):
-                call.stop(index)
-            else:
-                call.answer(index, changed)
 
 
 class Session(Base):
@@ -69,7 +26,9 @@ class Session(Base):
         self.input_ids: Tokens = np.zeros(self.n_ctx(), np.intc)
         # The logits that are known, after the token at each position. The others are computed if they are asked for.
         self._rows: dict[int, Logits] = {}
+        # What `scores` gives, and the rows that have been copied into it.
         self._table: Logits | None = None
+        self._copied: dict[int, Logits] = {}
 
     def _remember(self, tokens: Sequence[int], logits: Logits | None = None) -> None:
         """Makes `tokens` the sequence. `logits` follow the last of them."""
@@ -99,9 +58,13 @@ class Session(Base):
             rows = self.n_ctx() if self._given["logits_all"] else max(self.n_batch, self.n_tokens)
             # Rows that are never written take no memory.
             if self._table is None or len(self._table) < rows:
-                self._table = np.zeros((rows, self.n_vocab()), np.single)
-            for position, row in zip(self._kept_positions(), self._logits(self._kept_positions()), strict=True):
-                self._table[position] = row
+                self._table, self._copied = np.zeros((rows, self.n_vocab()), np.single), {}
+            kept = dict(zip(self._kept_positions(), self._logits(self._kept_positions()), strict=True))
+            # Programs read `scores[i]` in a loop.
+            for position, row in kept.items():
+                if self._copied.get(position) is not row:
+                    self._table[position] = row
+            self._copied = kept
             return self._table
 
     @property

@@ -19,17 +19,17 @@ import numpy as np
 
 from puna.state import LlamaState
 
-Key = tuple[int, ...]
+_Key = tuple[int, ...]
 
 
-def shared_length(first: Iterable[int], second: Iterable[int]) -> int:
+def _shared_length(first: Iterable[int], second: Iterable[int]) -> int:
     """How many tokens two sequences begin alike with."""
     pairs = list(zip(first, second, strict=False))
     return next((index for index, (one, other) in enumerate(pairs) if one != other), len(pairs))
 
 
-def _nearest(keys: Iterable[Key], wanted: Sequence[int]) -> Key | None:
-    length, key = max(((shared_length(key, wanted), key) for key in keys), default=(0, None))
+def _nearest(keys: Iterable[_Key], wanted: Sequence[int]) -> _Key | None:
+    length, key = max(((_shared_length(key, wanted), key) for key in keys), default=(0, None))
     return key if length else None
 
 
@@ -42,7 +42,7 @@ class BaseLlamaCache(ABC):
     def cache_size(self) -> int:
         """The bytes in all its states."""
 
-    def _find_longest_prefix_key(self, key: Key) -> Key | None:
+    def _find_longest_prefix_key(self, key: _Key) -> _Key | None:
         return None
 
     @abstractmethod
@@ -60,7 +60,7 @@ class BaseLlamaCache(ABC):
 class LlamaRAMCache(BaseLlamaCache):
     def __init__(self, capacity_bytes: int = 2 << 30) -> None:
         super().__init__(capacity_bytes)
-        self.cache_state: OrderedDict[Key, LlamaState] = OrderedDict()
+        self.cache_state: OrderedDict[_Key, LlamaState] = OrderedDict()
 
     # Shared by all, since a lock of its own could not be pickled.
     _lock = threading.RLock()
@@ -70,7 +70,7 @@ class LlamaRAMCache(BaseLlamaCache):
         with self._lock:
             return sum(state.llama_state_size for state in self.cache_state.values())
 
-    def _find_longest_prefix_key(self, key: Key) -> Key | None:
+    def _find_longest_prefix_key(self, key: _Key) -> _Key | None:
         with self._lock:
             return _nearest(self.cache_state, key)
 
@@ -125,7 +125,7 @@ class LlamaDiskCache(BaseLlamaCache):
     def cache_size(self) -> int:
         return sum(size for _, size, _ in self._files())
 
-    def _find_longest_prefix_key(self, key: Key) -> Key | None:
+    def _find_longest_prefix_key(self, key: _Key) -> _Key | None:
         keys = []
         for _, _, path in self._files():
             with suppress(*self._UNREADABLE), path.open("rb") as file, np.load(file) as archive:

@@ -11,17 +11,19 @@ import numpy.typing as npt
 
 from puna import _bodies, _native, _pretrained, _shapes, _threads, constants, types
 from puna._bodies import Json
-from puna._session import Hooks, Session
+from puna._handlers import TemplateHandler
+from puna._session import Session
+from puna._steering import Hooks
 from puna._warn import warn
-from puna.cache import BaseLlamaCache, shared_length
-from puna.chat_format import TemplateHandler, get_chat_completion_handler
+from puna.cache import BaseLlamaCache, _shared_length
+from puna.chat_format import get_chat_completion_handler
 from puna.grammar import LlamaGrammar
 from puna.hooks import Logits, LogitsProcessorList, StoppingCriteriaList
 from puna.tokenizer import LlamaTokenizer
 
-Prompt = str | Sequence[int]
-Completions = types.CreateCompletionResponse | Iterator[types.CreateCompletionStreamResponse]
-Chats = types.CreateChatCompletionResponse | Iterator[types.CreateChatCompletionStreamResponse]
+_Prompt = str | Sequence[int]
+_Completions = types.CreateCompletionResponse | Iterator[types.CreateCompletionStreamResponse]
+_Chats = types.CreateChatCompletionResponse | Iterator[types.CreateChatCompletionStreamResponse]
 
 
 class Llama(Session):
@@ -57,7 +59,7 @@ class Llama(Session):
 
     def create_completion(
         self,
-        prompt: Prompt | Sequence[Prompt],
+        prompt: _Prompt | Sequence[_Prompt],
         suffix: str | None = None,
         max_tokens: int | None = 16,
         temperature: float = 0.8,
@@ -84,7 +86,7 @@ class Llama(Session):
         logit_bias: Mapping[int, float] | None = None,
         response_format: Any = None,
         **extras: Any,
-    ) -> Completions:
+    ) -> _Completions:
         """Continues a text or some tokens. A list of prompts gets a choice for each, in their order.
 
         `max_tokens` of None or 0 is as many as fit. `response_format` may be a pydantic model, whose instance is then
@@ -95,20 +97,20 @@ class Llama(Session):
         if shape and echo:
             raise ValueError("with echo, the text is not only the JSON for response_format; leave one out")
         is_batch = isinstance(prompt, list | tuple) and any(not isinstance(x, int | np.integer) for x in prompt[:1])
-        prompts = list(cast(Sequence[Prompt], prompt)) if is_batch else [cast(Prompt, prompt)]
+        prompts = list(cast(Sequence[_Prompt], prompt)) if is_batch else [cast(_Prompt, prompt)]
         body = _bodies.sampling(given) | _bodies.check_extras(extras, is_chat=False)
         body |= {"prompt": [self._encoded(x) for x in prompts], "suffix": suffix, "logprobs": logprobs, "echo": echo}
         starts = [self._first_offset(x, echo) if logprobs is not None else 0 for x in prompts]
         responses = (
             _shapes.completion(response, starts, extras.get("n") or 1) for response in self._respond(body, given)
         )
-        return cast(Completions, _shapes.parse(self._deliver(responses, given), shape))
+        return cast(_Completions, _shapes.parse(self._deliver(responses, given), shape))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Completions:
+    def __call__(self, *args: Any, **kwargs: Any) -> _Completions:
         """The same as `create_completion`."""
         return self.create_completion(*args, **kwargs)
 
-    def _first_offset(self, prompt: Prompt, is_echoed: bool) -> int:
+    def _first_offset(self, prompt: _Prompt, is_echoed: bool) -> int:
         if not isinstance(prompt, str):
             return 0
         if not is_echoed:
@@ -116,7 +118,7 @@ class Llama(Session):
         has_bos = self.tokenize("")[:1] == [self.token_bos()] and type(self.tokenizer_) is LlamaTokenizer
         return -len(self.detokenize([self.token_bos()], special=True).decode()) if has_bos and prompt else 0
 
-    def _encoded(self, prompt: Prompt) -> Prompt:
+    def _encoded(self, prompt: _Prompt) -> _Prompt:
         if isinstance(prompt, bytes | bytearray | Mapping) or not isinstance(prompt, Iterable):
             raise TypeError(f"the prompt is a {type(prompt).__name__}; give a str, tokens, or a list of those")
         if not isinstance(prompt, str):
@@ -156,7 +158,7 @@ class Llama(Session):
         logprobs: bool | None = None,
         top_logprobs: int | None = None,
         **extras: Any,
-    ) -> Chats:
+    ) -> _Chats:
         """Answers a conversation.
 
         `response_format` may be a pydantic model, whose instance is then the message's `parsed`. `extras` are the
@@ -169,7 +171,7 @@ class Llama(Session):
         name = self.chat_format or "chat_template.default"
         named = self.metadata.get(f"tokenizer.{name}") if name.startswith("chat_template.") else None
         handler = self.chat_handler or (TemplateHandler(named) if named else get_chat_completion_handler(name))
-        return cast(Chats, _shapes.parse(handler(llama=self, **given), shape))
+        return cast(_Chats, _shapes.parse(handler(llama=self, **given), shape))
 
     def create_chat_completion_openai_v1(self, *args: Any, **kwargs: Any) -> Any:
         """The same, as the `openai` package's objects."""
@@ -187,9 +189,10 @@ class Llama(Session):
     ) -> Iterator[Json]:
         """The server's response to `body`, or its chunks. Dropping this cancels the request."""
         text, hooks, cache = _bodies.dumps(self._settings(given) | body), Hooks(given), self.cache
-        prompts = self._engine.prompts(text, template) if cache is not None else []
-        for prompt in prompts:
-            self._recall(cache, prompt)
+        prompts = []
+        if cache is not None:
+            for prompt in (prompts := self._engine.prompts(text, template)):
+                self._recall(cache, prompt)
         with closing(self._engine.start(text, template, bool(hooks))) as call:
             for item in hooks.run(call):
                 if isinstance(item, str):
@@ -210,11 +213,11 @@ class Llama(Session):
         else:
             cache[tokens] = state
 
-    def _recall(self, cache: BaseLlamaCache | None, prompt: list[int]) -> None:
+    def _recall(self, cache: BaseLlamaCache, prompt: list[int]) -> None:
         # A folder of states may also hold another model's, which do not load.
         with suppress(KeyError, ValueError):
-            state = cache[prompt] if cache is not None else None
-            if state and shared_length(state.input_ids[: state.n_tokens], prompt) > self._engine.cached_length(prompt):
+            state = cache[prompt]
+            if _shared_length(state.input_ids[: state.n_tokens], prompt) > self._engine.cached_length(prompt):
                 self._restore(state)
 
     @staticmethod
@@ -278,7 +281,7 @@ class Llama(Session):
 
     @staticmethod
     def longest_token_prefix(a: Iterable[int], b: Iterable[int]) -> int:
-        return shared_length(a, b)
+        return _shared_length(a, b)
 
 
 async def _awaited(work: Any) -> Json | AsyncIterator[Json]:

@@ -6,8 +6,7 @@ import urllib.request
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from puna import _formats, _pretrained
-from puna.chat_format import TemplateHandler
+from puna import _formats, _handlers, _pretrained
 
 if TYPE_CHECKING:
     from puna.llama import Llama
@@ -52,7 +51,8 @@ class MTMDChatHandler:
         if self.DEFAULT_SYSTEM_MESSAGE and not any(message.get("role") == "system" for message in messages):
             messages.insert(0, {"role": "system", "content": self.DEFAULT_SYSTEM_MESSAGE})
         layout = None if "tokenizer.chat_template" in llama.metadata else self._layout
-        return TemplateHandler(layout.source() if layout else None)(llama=llama, messages=messages, **given)
+        handler = _handlers.TemplateHandler(layout.source(), layout.stop) if layout else _handlers.TemplateHandler()
+        return handler(llama=llama, messages=messages, **given)
 
     def _with_images(self, message: Mapping[str, Any]) -> Mapping[str, Any]:
         def loaded(part: Mapping[str, Any]) -> Mapping[str, Any]:

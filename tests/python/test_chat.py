@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from typing import Literal
 
 import pydantic
@@ -112,6 +113,16 @@ def test_reasoning_stays_in_the_text_unless_it_is_asked_apart(tiny):
     assert message(reasoning_format="auto") == {"role": "assistant", "content": "yes", "reasoning_content": "hm"}
 
 
+def test_models_that_share_a_format_keep_their_own_marks_of_reasoning(tmp_path):
+    folder = shutil.copytree(FIXTURES / "tiny-llama", tmp_path / "thinker")
+    for path in folder.glob("tokenizer*.json"):
+        path.write_text(path.read_text("utf-8").replace("<|endoftext|>", "<think>"), "utf-8")
+    load(chat_format="saiga").create_chat_completion(HELLO, max_tokens=1)
+    thinker = load(folder, chat_format="saiga")
+    reply = dictate(thinker, "<think>hm\n</think>\n\nyes")
+    assert text(thinker.create_chat_completion(HELLO, logits_processor=reply, reasoning_format="auto")) == "yes"
+
+
 class City(pydantic.BaseModel):
     city: Literal["Paris", "Lima"]
 
@@ -196,6 +207,15 @@ def test_a_templates_stop_tokens_end_a_reply(tiny, stop):
     tiny.chat_handler = Jinja2ChatFormatter("{{ messages[0].content }}", "", "", stop_token_ids=ids).to_chat_handler()
     response = tiny.create_chat_completion(HELLO, logits_processor=dictate(tiny, f"yes{stop}no"))
     assert (text(response), response["choices"][0]["finish_reason"]) == ("yes", "stop")
+
+
+@pytest.mark.parametrize("by_formatter", [False, True])
+def test_a_handler_keeps_its_callers_criteria(tiny, by_formatter):
+    formatter = Jinja2ChatFormatter("{{ messages[0].content }}", "", "", stop_token_ids=[tiny.token_bos()])
+    as_function = chat_format.chat_formatter_to_chat_completion_handler(formatter)
+    handler = as_function if by_formatter else formatter.to_chat_handler()
+    ask = {"logits_processor": dictate(tiny, "yes"), "stopping_criteria": [lambda *_: True]}
+    assert text(handler(llama=tiny, messages=HELLO, **ask)) == ""
 
 
 def test_a_tokenizers_config_gives_a_handler():

@@ -87,6 +87,14 @@ def test_keywords_that_change_results_are_obeyed(options):
     assert np.abs(last_logits(load(**options)) - last_logits(load())).max() > 0.01
 
 
+def test_other_keywords_reckon_with_an_override():
+    pooled = load(embedding=True, kv_overrides={"llama.pooling_type": 1})
+    assert pooled.embed("the llama") == load(embedding=True, pooling_type=1).embed("the llama")
+    with pytest.warns(RuntimeWarning, match="own 500"):
+        llama = load(rope_freq_base=10000, kv_overrides={"llama.rope.freq_base": 500.0})
+    np.testing.assert_allclose(last_logits(llama), LOGITS[69], atol=TOLERANCE)
+
+
 @pytest.mark.parametrize(("scale", "expected"), [(1, "adapters/tiny-llama-lora"), (0, "tiny-llama")])
 def test_an_adapter_is_applied(scale, expected):
     llama = load(lora_path=FIXTURES / "adapters/tiny-llama-lora.gguf", lora_scale=scale)

@@ -23,6 +23,16 @@ def test_logits_all_keeps_every_row():
         np.testing.assert_array_equal(llama.eval_logits[position], llama.scores[position])
 
 
+def test_scores_are_copied_once_and_follow_the_sequence():
+    llama = load(logits_all=True)
+    llama.eval(TOKENS[:20] + [5] * 30)
+    llama.scores[0, 0] = 1000
+    llama.n_tokens = 20
+    llama.eval(TOKENS[20:])
+    assert llama.scores[0, 0] == 1000
+    np.testing.assert_allclose(llama.scores[31], LOGITS[31], atol=TOLERANCE)
+
+
 def test_a_completion_leaves_its_scores():
     llama = load(logits_all=True)
     llama(TOKENS, max_tokens=1)

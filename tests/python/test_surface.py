@@ -5,6 +5,14 @@ import os
 
 from common import ROOT
 
+# What private modules define for users, and where users find it.
+EXPORTED = {
+    "puna._base.Base": "puna.llama.Llama",
+    "puna._session.Session": "puna.llama.Llama",
+    "puna.ray._bulk": "puna.ray",
+    "puna.ray._serving": "puna.ray",
+}
+
 
 def is_public(name):
     return not name.startswith("_") or name.endswith("__")
@@ -25,14 +33,15 @@ def describe(owner, body):
 
 
 def test_the_public_names_are_those_recorded():
-    # These private modules hold the bases of `Llama`, and what `puna.ray` exports.
-    inner = {"_base", "_session", "_bulk", "_serving"}
     found = set()
     for folder in (ROOT / "python", ROOT / "compat"):
         for path in (path for package in ("puna", "llama_cpp") for path in folder.glob(f"{package}/**/*.py")):
-            if is_public(path.stem) or path.stem in inner:
-                module = ".".join(path.relative_to(folder).with_suffix("").parts)
-                found |= {module, *describe(module, ast.parse(path.read_text("utf-8")).body)}
+            module = ".".join(path.relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
+            lines = {module, *describe(module, ast.parse(path.read_text("utf-8")).body)}
+            if is_public(path.stem):
+                found |= lines
+            for inner, outer in EXPORTED.items():
+                found |= {outer + line.removeprefix(inner) for line in lines if line.startswith(f"{inner}.")}
     record = ROOT / "surface/python.txt"
     if os.environ.get("PUNA_UPDATE_SURFACE"):
         record.write_text("".join(f"{line}\n" for line in sorted(found)))

@@ -14,11 +14,11 @@ from puna.ray._workers import threads_of
 
 _AT_ONCE = 16
 
-Row = dict[str, Any]
+_Row = dict[str, Any]
 
 
 class _Stage:
-    def __init__(self, model: str, load: Row, column: str, request: Row) -> None:
+    def __init__(self, model: str, load: _Row, column: str, request: _Row) -> None:
         self._llama, self._column, self._request = Llama(model, **load), column, request
         self._threads = ThreadPoolExecutor(load["n_parallel"])
 
@@ -29,10 +29,10 @@ class _Stage:
     def _columns(self) -> dict[str, pyarrow.DataType]:
         raise NotImplementedError
 
-    def _answer(self, given: Any) -> Row:
+    def _answer(self, given: Any) -> _Row:
         raise NotImplementedError
 
-    def _answer_or_error(self, given: Any) -> Row:
+    def _answer_or_error(self, given: Any) -> _Row:
         """One row that is too long must not end a job of millions."""
         try:
             if given is None:
@@ -65,7 +65,7 @@ class _Generator(_Stage):
     def _columns(self) -> dict[str, pyarrow.DataType]:
         return {"reply": pyarrow.string(), "finish_reason": pyarrow.string()}
 
-    def _answer(self, given: Any) -> Row:
+    def _answer(self, given: Any) -> _Row:
         create: Any = self._llama.create_completion if isinstance(given, str) else self._llama.create_chat_completion
         choice = create(given, **self._request)["choices"][0]
         text = choice["text"] if "text" in choice else choice["message"]["content"]
@@ -82,14 +82,14 @@ class _Embedder(_Stage):
     def _columns(self) -> dict[str, pyarrow.DataType]:
         return {"embedding": pyarrow.list_(pyarrow.float32())}
 
-    def _answer(self, given: Any) -> Row:
+    def _answer(self, given: Any) -> _Row:
         if not isinstance(given, str):
             raise TypeError(f"{self._column} is a {type(given).__name__}; give text")
         return {"embedding": self._llama.embed(given, **self._request)}
 
 
 def _apply(
-    dataset: Dataset, stage: type[_Stage], arguments: tuple[str, Row, str, Row], cpus: float, actors: int | None
+    dataset: Dataset, stage: type[_Stage], arguments: tuple[str, _Row, str, _Row], cpus: float, actors: int | None
 ) -> Dataset:
     model, load, column, request = arguments
     usual = {"n_ctx": 0, "n_threads": threads_of(cpus), "n_parallel": _AT_ONCE, "verbose": False}

@@ -114,7 +114,7 @@ class _Gateway:
         headers = _passed_on(request.headers)
         # A replica does not know the gateway's name, and would take its own chat page for another site's.
         if headers.get("origin", "").partition("://")[2] == request.headers.get("host"):
-            del headers["origin"]
+            headers.pop("origin", None)
         call = _Call(request.method, path, request.url.query, headers, content)
         # Nothing has reached the client before the head, so a replica that dies by then can be replaced.
         for attempt in range(_ATTEMPTS):
