@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from puna import _pretrained, chat_format
+from puna import _handlers, _loading, _pretrained, chat_format
 
 from llama_cpp.server._settings import OF_MODEL, OF_SERVER, Settings, SettingsError
 from llama_cpp.server._sources import read_mapping
@@ -26,9 +26,6 @@ _USUAL = {
     "prefill-assistant": False,
     "embd-normalize": -1,
 }
-_CACHE_TYPES = {1: "f16", 2: "q4_0", 8: "q8_0"}
-_SCALINGS = {0: "none", 1: "linear", 2: "yarn"}
-_FRESH_SEEDS = (-1, 0xFFFFFFFF)
 # These ask for images, which the projector brings. The template is then the model's own.
 _VISION_FORMATS = (
     "gemma4 llama-3-vision-alpha llava-1-5 llava-1-6 minicpm-v-2.6 moondream mtmd nanollava obsidian qwen2.5-vl".split()
@@ -66,7 +63,7 @@ def presets(models: Sequence[Settings]) -> str:
         if names.count(name) > 1 or name == "*":
             raise SettingsError(f"{name!r} cannot single out one model; give each a model_alias of its own")
         pairs = [("load-on-startup", name == names[0]), *_USUAL.items()]
-        pairs += [*_files(model), *_loading(model), *_chat(model)]
+        pairs += [*_files(model), *_options(model), *_chat(model)]
         lines.append(f"[{json.dumps(name)}]")
         lines += [f"{flag} = {json.dumps(str(value))}" for flag, value in pairs if value is not None]
     return "\n".join(lines)
@@ -83,29 +80,30 @@ def notices(server: Settings, models: Sequence[Settings]) -> list[str]:
     return [f"no effect from {', '.join(some)}: {reason}" for reason, some in names.items() if is_verbose]
 
 
+def _in_one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
 def _files(model: Settings) -> Pairs:
-    repo = model["hf_model_repo_id"]
-
-    def locate(file: str | None) -> str | None:
-        if not (file and repo):
-            return file or None
-        if not set(file) & set("*?["):
-            return f"{repo}:{file}"
-        try:
-            return _pretrained.download(repo, file, (), None, None)
-        except Exception as error:  # huggingface_hub's errors share no narrower base.
-            raise SettingsError(f"cannot get {file} from {repo}: {error}") from None
-
-    yield "model", locate(model["model"])
-    yield "mmproj", locate(model["clip_model_path"])
+    repo, projector = model["hf_model_repo_id"], model["clip_model_path"] or None
+    if repo:
+        yield from (("hf-repo", repo), ("hf-file", _only_match(repo, model["model"])))
+        yield "mmproj", projector and f"{repo}:{_only_match(repo, projector)}"
+    else:
+        yield from (("model", model["model"]), ("mmproj", projector))
     yield "lora", model["lora_path"] or None
 
 
-def _loading(model: Settings) -> Pairs:
-    # llama.cpp rounds a context up, and clients have come to count on the room.
-    yield "ctx-size", -(-model["n_ctx"] // 256) * 256
-    # A small batch was a way to save memory, and here would only be slow.
-    yield "ubatch-size", max(512, min(model["n_batch"], model["n_ubatch"]))
+def _only_match(repo: str, pattern: str) -> str:
+    try:
+        return _pretrained.only_match(repo, pattern)
+    except Exception as error:  # huggingface_hub's errors share no narrower base.
+        raise SettingsError(f"cannot get {pattern} from {repo}: {_in_one_line(error)}") from None
+
+
+def _options(model: Settings) -> Pairs:
+    yield "ctx-size", _loading.rounded_context(model["n_ctx"])
+    yield "ubatch-size", _loading.step_tokens(model["n_batch"], model["n_ubatch"])
     for flag, name in (("threads", "n_threads"), ("threads-batch", "n_threads_batch")):
         yield flag, os.cpu_count() if model[name] == -1 else model[name]
     yield "no-mmap", not model["use_mmap"] or None
@@ -117,15 +115,15 @@ def _loading(model: Settings) -> Pairs:
     yield "tensor-split", ",".join(map(str, model["tensor_split"] or ())) or None
     yield "no-kv-offload", not model["offload_kqv"] or None
     yield "rpc", model["rpc_servers"] or None
-    yield "cache-type-k", _CACHE_TYPES.get(model["type_k"])
-    yield "cache-type-v", _CACHE_TYPES.get(model["type_v"])
-    yield "rope-scaling", _SCALINGS.get(model["rope_scaling_type"])
+    yield "cache-type-k", _loading.CACHE_TYPES.get(model["type_k"])
+    yield "cache-type-v", _loading.CACHE_TYPES.get(model["type_v"])
+    yield "rope-scaling", _loading.SCALINGS.get(model["rope_scaling_type"])
     for name in ("rope_freq_base", "rope_freq_scale", "yarn_orig_ctx"):
         yield name, model[name] or None
     for override in model["kv_overrides"] or ():
         key, is_bool, value = override.partition("=bool:")
         yield "override-kv", f"{key}=bool:{json.dumps(value.lower() in ('true', '1'))}" if is_bool else override
-    yield "seed", None if model["seed"] in _FRESH_SEEDS else model["seed"]
+    yield "seed", None if model["seed"] in _loading.FRESH_SEEDS else model["seed"]
     yield "repeat-last-n", model["last_n_tokens_size"]
     yield "draft-max", model["draft_model_num_pred_tokens"] if model["draft_model"] else None
     if model["cache"]:
@@ -147,9 +145,11 @@ def _handler(model: Settings) -> Any:
     if name in _VISION_FORMATS:
         _needed(model, "clip_model_path")
     if not name or name in _VISION_FORMATS:
-        return chat_format.TemplateHandler()
+        return _handlers.TemplateHandler()
     try:
         if name == "hf-autotokenizer":
+            # transformers would say that it finds no PyTorch, which a tokenizer does not need.
+            os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
             return chat_format.hf_autotokenizer_to_chat_completion_handler(_needed(model, tokenizer))
         if name == "hf-tokenizer-config":
             config = read_mapping(_needed(model, "hf_tokenizer_config_path"))
@@ -160,7 +160,7 @@ def _handler(model: Settings) -> Any:
     except ImportError:
         raise SettingsError(f"the chat_format {name} needs `pip install transformers`") from None
     except (ValueError, OSError) as error:
-        raise SettingsError(str(error)) from None
+        raise SettingsError(_in_one_line(error)) from None
 
 
 def _chat(model: Settings) -> Pairs:
