@@ -2,13 +2,19 @@
 
 use std::sync::OnceLock;
 
-use wgpu::{Backend, Backends, DeviceType, DownlevelFlags, Features};
+use wgpu::{AdapterInfo, Backend, Backends, DeviceType, DownlevelFlags, Features};
 
 /// The most buffers that a kernel binds.
 const BINDINGS: u32 = 12;
 
 /// Kernels address a buffer's bytes with 32 bits, and some drivers take those as signed.
 const MOST_BUFFER_BYTES: u64 = (1 << 31) - 256;
+
+/// Drivers reset a GPU that spends a few seconds on one submission. A slow integrated one does this many in less than one.
+const SUBMISSION_PRODUCTS: usize = 1 << 34;
+
+/// `total_subgroups.wgsl` has room for the sums of subgroups no smaller than this.
+const LEAST_SUBGROUP: u32 = 4;
 
 /// What an adapter is, the most wanted first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +38,8 @@ pub struct Abilities {
     pub buffer_bytes: u64,
     /// A workgroup's shared memory.
     pub workgroup_bytes: usize,
+    /// The multiply-adds after which a step goes on in another submission.
+    pub submission_products: usize,
 }
 
 /// A GPU that can run the kernels.
@@ -60,15 +68,10 @@ pub fn adapters() -> &'static [Adapter] {
             ..wgpu::InstanceDescriptor::new_without_display_handle()
         };
         let found = pollster::block_on(wgpu::Instance::new(settings.with_env()).enumerate_adapters(Backends::PRIMARY));
-        let infos: Vec<_> = found.iter().filter(|adapter| is_able(adapter)).map(wgpu::Adapter::get_info).collect();
-        // Windows shows a GPU through two APIs, of which only Vulkan tells its memory.
-        let is_twin = |info: wgpu::AdapterInfo| {
-            let is_same = |other: &wgpu::AdapterInfo| (other.vendor, other.device) == (info.vendor, info.device);
-            info.backend != Backend::Vulkan
-                && infos.iter().any(|other| other.backend == Backend::Vulkan && is_same(other))
-        };
-        let usable = found.into_iter().filter(|adapter| is_able(adapter) && !is_twin(adapter.get_info()));
-        let mut adapters: Vec<_> = usable.map(Adapter::new).collect();
+        let able: Vec<_> = found.into_iter().filter(is_able).collect();
+        let infos: Vec<_> = able.iter().map(wgpu::Adapter::get_info).collect();
+        let usable = able.into_iter().enumerate().filter(|&(index, _)| !is_twin(&infos, index));
+        let mut adapters: Vec<_> = usable.map(|(_, adapter)| Adapter::new(adapter)).collect();
         adapters.sort_by_key(|adapter| adapter.kind);
         adapters.iter_mut().enumerate().for_each(|(index, adapter)| adapter.name = format!("gpu{index}"));
         adapters
@@ -80,6 +83,20 @@ fn is_able(adapter: &wgpu::Adapter) -> bool {
     adapter.get_downlevel_capabilities().flags.contains(DownlevelFlags::COMPUTE_SHADERS)
         && limits.max_storage_buffers_per_shader_stage >= BINDINGS
         && limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) >= 256
+}
+
+/// Whether adapter `index` is a GPU that another one stands for. Windows shows a GPU through two APIs, of which only
+/// Vulkan tells its memory, and Vulkan shows it once for each of its drivers.
+fn is_twin(all: &[AdapterInfo], index: usize) -> bool {
+    let own = &all[index];
+    let is_alike = |other: &AdapterInfo| {
+        other.backend == Backend::Vulkan && (other.vendor, other.device) == (own.vendor, own.device)
+    };
+    if own.backend != Backend::Vulkan {
+        return all.iter().any(is_alike);
+    }
+    let slot = &own.device_pci_bus_id;
+    !slot.is_empty() && all[..index].iter().any(|other| is_alike(other) && other.device_pci_bus_id == *slot)
 }
 
 impl Adapter {
@@ -99,10 +116,11 @@ impl Adapter {
                 _ => Kind::Integrated,
             },
             abilities: Abilities {
-                has_subgroups: features.contains(Features::SUBGROUP),
+                has_subgroups: features.contains(Features::SUBGROUP) && info.subgroup_min_size >= LEAST_SUBGROUP,
                 has_f16: features.contains(Features::SHADER_F16),
                 buffer_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(MOST_BUFFER_BYTES),
                 workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
+                submission_products: SUBMISSION_PRODUCTS,
             },
             inner,
         }
@@ -136,5 +154,29 @@ impl Adapter {
     #[cfg(target_vendor = "apple")]
     pub fn memory(&self) -> Option<[u64; 2]> {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Which of some cards of one make are left out, given each one's API and slot.
+    fn twins<const N: usize>(cards: [(Backend, &str); N]) -> [bool; N] {
+        let infos = cards.map(|(backend, slot)| AdapterInfo {
+            device_pci_bus_id: slot.into(),
+            ..AdapterInfo::new(DeviceType::DiscreteGpu, backend)
+        });
+        std::array::from_fn(|index| is_twin(&infos, index))
+    }
+
+    #[test]
+    fn a_gpu_counts_once_however_many_drivers_show_it() {
+        use Backend::{Dx12, Vulkan};
+        let (first, second) = ("0000:01:00.0", "0000:02:00.0");
+        assert_eq!(twins([(Vulkan, first), (Vulkan, second), (Vulkan, first)]), [false, false, true]);
+        assert_eq!(twins([(Vulkan, ""), (Vulkan, "")]), [false, false]);
+        assert_eq!(twins([(Dx12, first), (Vulkan, first)]), [true, false]);
+        assert_eq!(twins([(Dx12, first), (Dx12, first)]), [false, false]);
     }
 }

@@ -41,6 +41,7 @@ pub(crate) struct Value {
 /// A stage's work, for a device of some abilities.
 pub struct Program {
     pub(crate) capacity: Capacity,
+    pub(crate) submission_products: usize,
     pub(crate) shaders: Vec<String>,
     pub(crate) dispatches: Vec<Dispatch>,
     pub(crate) parts: Vec<Part>,

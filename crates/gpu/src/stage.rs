@@ -12,13 +12,14 @@ use crate::table::{Run, Section, Table, runs};
 use crate::timer::Timer;
 use crate::{Gpu, GpuError, Program};
 
-/// Some ranges of a plan, ready to run on a GPU. Each is one submission.
+/// Some ranges of a plan, ready to run on a GPU.
 pub struct GpuStage {
     gpu: Gpu,
     parts: Vec<Part>,
     buffers: Buffers,
     dispatches: Vec<Bound>,
     replay: Vec<Bound>,
+    submission_products: usize,
     table: Table,
     /// For each memory group, how many pages it has, and the bytes of one in each of its buffers.
     caches: Vec<(usize, Vec<u64>)>,
@@ -26,7 +27,7 @@ pub struct GpuStage {
     /// Those of the last step, until it is committed.
     runs: Vec<Run>,
     /// For each part, commands recorded ahead, and the counts that they are good for.
-    spares: Vec<Option<(Vec<usize>, wgpu::CommandBuffer)>>,
+    spares: Vec<Option<(Vec<usize>, Vec<wgpu::CommandBuffer>)>>,
     readback: wgpu::Buffer,
     /// A page on its way, since a buffer cannot be copied into itself.
     transit: wgpu::Buffer,
@@ -46,6 +47,7 @@ impl GpuStage {
             let results = parts.iter().map(|part| part.leaving.iter().map(|view| values[view.value].bytes).sum());
             let stage = Self {
                 gpu: gpu.clone(),
+                submission_products: program.submission_products,
                 readback: gpu.readback(results.fold(largest_page, u64::max)),
                 transit: gpu.storage(largest_page),
                 profile: profile.map(|profile| (profile, Timer::new(gpu, dispatches.len()))),
@@ -77,23 +79,42 @@ impl GpuStage {
         sized.filter(|&(_, workgroups)| workgroups > 0)
     }
 
-    fn record(&self, dispatches: &[Bound], timer: Option<&Timer>) -> wgpu::CommandEncoder {
-        let mut encoder = self.gpu.encoder();
-        if let Some(timer) = timer {
-            for (index, (bound, workgroups)) in self.busy(dispatches).enumerate() {
-                let timed = wgpu::ComputePassDescriptor { label: None, timestamp_writes: Some(timer.writes(index)) };
-                bound.record(&mut encoder.begin_compute_pass(&timed), workgroups);
+    /// An encoder for each submission.
+    fn record(&self, dispatches: &[Bound], timer: Option<&Timer>) -> Vec<wgpu::CommandEncoder> {
+        let (mut encoders, mut busy) = (Vec::new(), self.busy(dispatches).enumerate().peekable());
+        while busy.peek().is_some() {
+            let (mut encoder, mut products) = (self.gpu.encoder(), 0);
+            let own = std::iter::from_fn(|| {
+                let (index, (bound, workgroups)) = busy.next_if(|_| products <= self.submission_products)?;
+                products += (bound.dispatch.cost)(&self.table.counts)[1];
+                Some((index, bound, workgroups))
+            });
+            if let Some(timer) = timer {
+                for (index, bound, workgroups) in own {
+                    let timed =
+                        wgpu::ComputePassDescriptor { label: None, timestamp_writes: Some(timer.writes(index)) };
+                    bound.record(&mut encoder.begin_compute_pass(&timed), workgroups);
+                }
+            } else {
+                let mut pass = encoder.begin_compute_pass(&Default::default());
+                own.for_each(|(_, bound, workgroups)| bound.record(&mut pass, workgroups));
             }
-        } else {
-            let mut pass = encoder.begin_compute_pass(&Default::default());
-            self.busy(dispatches).for_each(|(bound, workgroups)| bound.record(&mut pass, workgroups));
+            encoders.push(encoder);
         }
-        encoder
+        encoders
     }
 
-    fn commands(&self, part: &Part, step: &Step) -> wgpu::CommandBuffer {
+    /// One at a time, since a driver's watchdog may time all that is submitted together.
+    fn submit(&self, commands: impl IntoIterator<Item = wgpu::CommandBuffer>) {
+        for own in commands {
+            self.gpu.queue.submit([own]);
+        }
+    }
+
+    fn commands(&self, part: &Part, step: &Step) -> Vec<wgpu::CommandBuffer> {
         let timer = self.profile.as_ref().and_then(|(_, timer)| timer.as_ref());
-        let (mut encoder, mut offset) = (self.record(&self.dispatches[part.dispatches.clone()], timer), 0);
+        let mut encoders = self.record(&self.dispatches[part.dispatches.clone()], timer);
+        let (mut encoder, mut offset) = (encoders.pop().unwrap_or_else(|| self.gpu.encoder()), 0);
         for view in part.leaving.iter().filter(|view| step.count(view.rows) > 0) {
             let bytes = 4 * numbers(view, step) as u64;
             encoder.copy_buffer_to_buffer(
@@ -105,7 +126,7 @@ impl GpuStage {
             );
             offset += bytes;
         }
-        encoder.finish()
+        encoders.into_iter().chain([encoder]).map(wgpu::CommandEncoder::finish).collect()
     }
 
     fn send_table(&self) {
@@ -122,7 +143,7 @@ impl GpuStage {
             self.gpu.queue.write_buffer(self.buffers.get(Resource::Value(view.value)), 0, cast_slice(value));
         }
         let spare = self.spares[index].take().filter(|(counts, _)| *counts == self.table.counts);
-        self.gpu.queue.submit([spare.map_or_else(|| self.commands(part, step), |(_, commands)| commands)]);
+        self.submit(spare.map_or_else(|| self.commands(part, step), |(_, commands)| commands));
         // In generation the next step is most likely of the same shape, so it is recorded while this one runs.
         if step.count(Rows::All) == step.sequences().len() {
             self.spares[index] = Some((self.table.counts.clone(), self.commands(part, step)));
@@ -196,7 +217,7 @@ impl Stage for GpuStage {
         self.runs.clear();
         self.guard(|stage| {
             stage.send_table();
-            stage.gpu.queue.submit([stage.record(&stage.replay, None).finish()]);
+            stage.submit(stage.record(&stage.replay, None).into_iter().map(wgpu::CommandEncoder::finish));
             Ok(())
         })
     }

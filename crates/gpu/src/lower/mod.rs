@@ -21,6 +21,7 @@ type Result<T = ()> = std::result::Result<T, GpuError>;
 pub(crate) fn lower(plan: &Plan, ranges: &[Range<usize>], capacity: Capacity, abilities: Abilities) -> Result<Program> {
     let out = Program {
         capacity,
+        submission_products: abilities.submission_products,
         shaders: Vec::new(),
         dispatches: Vec::new(),
         parts: Vec::new(),

@@ -24,8 +24,13 @@ fn adapter() -> &'static Adapter {
 static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::open(adapter()).unwrap());
 
 /// The least that WebGPU promises.
-const MODEST: Abilities =
-    Abilities { has_subgroups: false, has_f16: false, buffer_bytes: 128 << 20, workgroup_bytes: 16 << 10 };
+const MODEST: Abilities = Abilities {
+    has_subgroups: false,
+    has_f16: false,
+    buffer_bytes: 128 << 20,
+    workgroup_bytes: 16 << 10,
+    submission_products: usize::MAX,
+};
 
 fn program(plan: &Plan, abilities: Abilities) -> Program {
     Program::new(plan, std::slice::from_ref(&(0..plan.nodes().len())), steps::capacity(plan), abilities).unwrap()

@@ -3,12 +3,12 @@
 use std::time::Instant;
 
 use puna_format::TensorType;
-use puna_gpu::{Gpu, GpuStage, Program, page_buffers};
+use puna_gpu::{Abilities, Gpu, GpuStage, Program, page_buffers};
 use puna_plan::{Chain, Link, PageTable, Profile, Reference, Stage, StageError, Step};
 
 use crate::random::{Random, VOCABULARY};
 use crate::steps::{SEQUENCES, assert_close, capacity, first_difference, push, reference, run, run_step};
-use crate::{GPU, adapter, gpu, program};
+use crate::{GPU, adapter, gpu, gpu_with, program};
 
 #[test]
 #[ignore = "needs an adapter"]
@@ -43,6 +43,20 @@ fn sequences_share_a_step() {
             *start += length;
         }
         assert_close(&run_step(&mut stages.0, &plan, &step), &run_step(&mut stages.1, &plan, &step), 0.003, "a batch");
+    }
+}
+
+#[test]
+#[ignore = "needs an adapter"]
+fn a_step_in_many_submissions_has_the_bits_of_one() {
+    let mut random = Random(6);
+    let (plan, tokens) = (random.model(&[TensorType::F32]), random.tokens(20));
+    let (mut whole, mut cut) =
+        (gpu(&plan), gpu_with(&plan, Abilities { submission_products: 0, ..adapter().abilities }));
+    // Steps of one row are recorded ahead.
+    for chunk in [1, 20] {
+        let found = run(&mut cut, &plan, &tokens, chunk);
+        assert_eq!(first_difference(&found, &run(&mut whole, &plan, &tokens, chunk)), None);
     }
 }
 
