@@ -15,7 +15,7 @@ use crate::CpuError;
 use crate::cache::Cache;
 use crate::pool::Pool;
 use crate::program::Attention;
-use crate::region::Region;
+use crate::region::{Region, reserve_list};
 use crate::turns::Tables;
 use crate::values::Readable;
 use crate::worker::Worker;
@@ -87,10 +87,10 @@ pub(crate) struct Attender {
 impl Attender {
     pub fn new(capacity: &Capacity) -> Result<Self, CpuError> {
         Ok(Self {
-            page_runs: Vec::with_capacity(capacity.rows),
-            written: Vec::with_capacity(capacity.rows),
-            blocks: Vec::with_capacity(capacity.rows),
-            tile_ends: Vec::with_capacity(capacity.rows),
+            page_runs: reserve_list(capacity.rows)?,
+            written: reserve_list(capacity.rows)?,
+            blocks: reserve_list(capacity.rows)?,
+            tile_ends: reserve_list(capacity.rows)?,
             partials: Region::new(PARTIAL_LINES)?,
         })
     }

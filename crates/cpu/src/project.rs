@@ -11,7 +11,7 @@ use puna_plan::{Capacity, Norm};
 
 use crate::pool::Pool;
 use crate::program::{Bank, Ending, Experts, Program, Projection, kernel_norm};
-use crate::region::Region;
+use crate::region::{Region, reserve_list};
 use crate::rowwise::for_rows;
 use crate::values::{Readable, most_rows};
 use crate::weights::Store;
@@ -73,7 +73,7 @@ impl Projector {
         });
         let (lines, blocks) = dense.chain(routed).fold((0, 0), |most, room| (room.0.max(most.0), room.1.max(most.1)));
         let (isa, tally) = (options.isa, options.tally.clone());
-        Ok(Self { isa, tally, prepared: Region::new(lines)?, blocks: Vec::with_capacity(blocks), columns: 0 })
+        Ok(Self { isa, tally, prepared: Region::new(lines)?, blocks: reserve_list(blocks)?, columns: 0 })
     }
 
     /// The first phase of a projection.

@@ -16,7 +16,7 @@ use crate::CpuError;
 use crate::cache::Cache;
 use crate::pool::Pool;
 use crate::program::{Program, Recurrence};
-use crate::region::Region;
+use crate::region::{Region, reserve_list};
 use crate::values::Readable;
 use crate::worker::Worker;
 
@@ -51,7 +51,7 @@ fn log_width(layer: &Recurrence) -> usize {
 impl Scanner {
     pub fn new(isa: Isa, program: &Program, capacity: &Capacity) -> Result<Self, CpuError> {
         let logs = program.recurrences().map(|layer| Region::new(capacity.outputs.saturating_mul(log_width(layer))));
-        Ok(Self { isa, runs: Vec::with_capacity(capacity.rows), logs: logs.collect::<Result<_, _>>()? })
+        Ok(Self { isa, runs: reserve_list(capacity.rows)?, logs: logs.collect::<Result<_, _>>()? })
     }
 
     /// Finds the states that a step updates. [`run`](Self::run) may be given that step only if this succeeds.

@@ -10,6 +10,13 @@ use crate::CpuError;
 
 const HUGE_PAGE: usize = 2 << 20;
 
+/// An empty list with room for `len` items. Unlike `Vec::with_capacity`, it does not abort when a user asks for too much.
+pub(crate) fn reserve_list<T>(len: usize) -> Result<Vec<T>, CpuError> {
+    let (mut list, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
+    list.try_reserve_exact(len).map_err(|cause| CpuError::Reserve { bytes, cause: cause.into() })?;
+    Ok(list)
+}
+
 /// A slice that starts as zeros. A large one lies in huge pages, where the system has them.
 pub(crate) struct Region<T> {
     map: MmapMut,
@@ -55,5 +62,16 @@ impl<T: Pod> DerefMut for Region<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
         cast_slice_mut(&mut self.map[self.bytes.clone()])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_that_no_machine_could_hold_is_an_error() {
+        assert!(matches!(reserve_list::<u64>(usize::MAX / 32), Err(CpuError::Reserve { .. })));
+        assert!(reserve_list::<u64>(100).unwrap().capacity() >= 100);
     }
 }
