@@ -148,11 +148,14 @@ impl Scheduler {
     }
 
     fn cancel(&mut self) {
-        while let Some(index) = self.waiting.iter().position(|sequence| sequence.canceller.is_cancelled()) {
-            self.waiting.remove(index).into_iter().for_each(|sequence| sequence.close(Ok(Finish::Cancelled)));
+        let is_cancelled = |sequence: &Sequence| sequence.canceller.is_cancelled();
+        if self.waiting.iter().any(is_cancelled) {
+            let cancelled: VecDeque<_>;
+            (cancelled, self.waiting) = mem::take(&mut self.waiting).into_iter().partition(is_cancelled);
+            cancelled.into_iter().for_each(|sequence| sequence.close(Ok(Finish::Cancelled)));
         }
         let landed = self.running.iter_mut().filter(|sequence| sequence.flight.is_none());
-        for sequence in landed.filter(|sequence| sequence.canceller.is_cancelled()) {
+        for sequence in landed.filter(|sequence| is_cancelled(sequence)) {
             sequence.outcome = Some(Ok(Finish::Cancelled));
         }
         self.retire();

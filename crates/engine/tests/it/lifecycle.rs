@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
-use puna_engine::{Engine, EngineError, Event, Finish, Request};
+use puna_engine::{Config, Engine, EngineError, Event, Finish, Request};
 use puna_plan::StageError;
 
 use crate::mock::*;
@@ -61,6 +61,26 @@ fn cancelling_or_dropping_ends_a_request_within_a_step() {
     }
     assert_no_leak(&engine);
     assert_eq!(record.lock().unwrap().steps.len(), 3);
+}
+
+#[test]
+fn cancelling_some_that_wait_leaves_the_others_in_their_order() {
+    let (proceed, gate) = mpsc::channel();
+    let pause_in_first_step = move |steps| {
+        if steps == 0 {
+            gate.recv().unwrap()
+        }
+        Ok(())
+    };
+    let config = Config { sequences: 1, ..config(&[FULL], 64, 16, 0) };
+    let (engine, record) = start_with(config, Box::new(pause_in_first_step));
+    let request = |length| Request { use_cache: false, ..greedy(prompt(0, length), 1) };
+    let generations = engine.submit_together((1..=6).map(request)).unwrap();
+    generations.iter().skip(1).step_by(2).for_each(|generation| generation.canceller().cancel());
+    proceed.send(()).unwrap();
+    let replies = generations.into_iter().map(collect);
+    assert!(replies.map(|reply| reply.summary.finish == Finish::Cancelled).eq([false, true].repeat(3)));
+    assert_eq!(record.lock().unwrap().steps, [[(0, 1)], [(0, 3)], [(0, 5)]]);
 }
 
 #[test]
