@@ -6,6 +6,7 @@ use puna_format::{Tensor, TensorType};
 use puna_plan::*;
 
 use crate::random::{Random, VOCABULARY, floats};
+use crate::steps::run;
 
 pub const WIDTH: usize = 96;
 
@@ -144,4 +145,26 @@ pub fn product(weight: &Tensor, inputs: &[f32]) -> (Plan, Vec<u32>) {
     let rows = plan.select_rows(rows, Rows::Predicted).unwrap();
     plan.linear(rows, weight.clone().into()).unwrap();
     (plan.finish().unwrap(), (0..tokens as u32).collect())
+}
+
+/// Checks every function far out, and from -20 to 20 at `density` inputs to the unit. Past ±1 the tolerance is relative.
+pub fn assert_functions_are_close<S: Stage>(stage: impl Fn(&Plan) -> S, density: i32, tolerance: f32) {
+    use Function::*;
+    let near = (-20 * density..=20 * density).map(|step| step as f32 / density as f32);
+    let inputs: Vec<_> = near.chain([-1e30, -1e4, -90.0, 1e-20, 90.0, 1e4, 1e30]).collect();
+    for function in
+        [Silu, LimitedSilu(7.0), Gelu, GeluTanh, Relu, Sigmoid, Softplus, SoftCap(3.0), Clamp(2.0), Scale(0.3)]
+    {
+        let mut plan = Builder::default();
+        let x = plan.embed(floats(&[1, inputs.len()], &inputs), Lookup::Input).unwrap();
+        let x = plan.select_rows(x, Rows::Predicted).unwrap();
+        plan.map(x, function).unwrap();
+        let plan = plan.finish().unwrap();
+        for (found, &input) in run(&mut stage(&plan), &plan, &[0], 1).into_iter().zip(&inputs) {
+            assert!(
+                (found - function.of(input)).abs() <= tolerance * input.abs().max(1.0),
+                "{function:?} of {input} is not {found}"
+            );
+        }
+    }
 }

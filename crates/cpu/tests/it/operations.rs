@@ -3,8 +3,8 @@
 use puna_cpu::Isa;
 use puna_plan::*;
 
-use crate::cases::{CASES, adapted, plan_of};
-use crate::random::{Random, floats};
+use crate::cases::{CASES, adapted, assert_functions_are_close, plan_of};
+use crate::random::Random;
 use crate::support::{assert_close, cpu, fastest, first_difference, guessing, options, push, reference, run, run_step};
 
 #[test]
@@ -51,22 +51,5 @@ fn an_adapter_follows_each_sequence_s_scale_and_at_zero_changes_no_bit() {
 
 #[test]
 fn functions_are_close_over_their_whole_range() {
-    use Function::*;
-    let inputs: Vec<_> =
-        (-4000..=4000).map(|step| step as f32 / 200.0).chain([-1e30, -1e4, -90.0, 1e-20, 90.0, 1e4, 1e30]).collect();
-    for function in
-        [Silu, LimitedSilu(7.0), Gelu, GeluTanh, Relu, Sigmoid, Softplus, SoftCap(3.0), Clamp(2.0), Scale(0.3)]
-    {
-        let mut plan = Builder::default();
-        let x = plan.embed(floats(&[1, inputs.len()], &inputs), Lookup::Input).unwrap();
-        let x = plan.select_rows(x, Rows::Predicted).unwrap();
-        plan.map(x, function).unwrap();
-        let plan = plan.finish().unwrap();
-        for (found, &input) in run(&mut cpu(&plan, &options(fastest(), 1)), &plan, &[0], 1).into_iter().zip(&inputs) {
-            assert!(
-                (found - function.of(input)).abs() <= 1e-6 * input.abs().max(1.0),
-                "{function:?} of {input} is not {found}"
-            );
-        }
-    }
+    assert_functions_are_close(|plan| cpu(plan, &options(fastest(), 1)), 200, 1e-6);
 }

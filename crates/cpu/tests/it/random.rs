@@ -17,7 +17,7 @@ pub fn tensor(ty: TensorType, shape: &[usize], bytes: Vec<u8>) -> Tensor {
 }
 
 pub fn floats(shape: &[usize], numbers: &[f32]) -> Tensor {
-    tensor(TensorType::F32, shape, numbers.iter().flat_map(|number| number.to_le_bytes()).collect())
+    Tensor::from_f32("F32", shape, numbers)
 }
 
 /// The greatest size in a block, or infinity if a number is not finite.

@@ -250,6 +250,7 @@ pub fn collect(generation: Generation) -> Reply {
         match event.unwrap() {
             Event::Token(token, logprobs) => {
                 tokens.push(token);
+                logprob_bits.extend(logprobs.iter().map(|all| all.chosen.to_bits()));
                 logprob_bits.extend(logprobs.iter().flat_map(|all| &all.top).map(|top| top.logprob.to_bits()));
             }
             Event::Text(text) => pieces.push(text),

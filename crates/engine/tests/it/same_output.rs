@@ -5,7 +5,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use puna_engine::{Choice, Config, Engine, Request, Speculation};
-use puna_format::{Tensor, TensorType};
+use puna_format::Tensor;
 use puna_plan::{Builder, Heads, Lookup, Mask, MemoryNeed, Plan, Reference, Rows};
 use puna_sample::{Sampler, SamplingParams};
 
@@ -38,9 +38,8 @@ fn expected_tokens(request: &Request, needs: &[MemoryNeed]) -> Vec<u32> {
 }
 
 fn matrix(seed: usize, rows: usize, columns: usize) -> Tensor {
-    let numbers = prompt(seed, rows * columns).into_iter().map(|n| n as f32 / 50.0 - 0.5);
-    let data: Vec<u8> = numbers.flat_map(f32::to_le_bytes).collect();
-    Tensor { name: format!("matrix {seed}"), ty: TensorType::F32, shape: vec![rows, columns], data: data.into() }
+    let numbers: Vec<_> = prompt(seed, rows * columns).into_iter().map(|n| n as f32 / 50.0 - 0.5).collect();
+    Tensor::from_f32(format!("matrix {seed}"), &[rows, columns], &numbers)
 }
 
 /// A layer of full attention and one with a window.

@@ -112,6 +112,7 @@ fn a_scored_text_takes_few_steps_and_has_the_bits_of_a_forced_one() {
         for (seed, reply) in [&scored].into_iter().enumerate().chain(crowded.iter().enumerate()) {
             let forced = run(&engine, request(Choice::Forced(prompt(9, 100)), seed));
             assert_eq!(reply.tokens, prompt(9, 100.min(context - 21)));
+            assert_eq!(reply.logprob_bits.len(), reply.tokens.len());
             assert_eq!((&reply.logprob_bits, &reply.summary.finish), (&forced.logprob_bits, &forced.summary.finish));
         }
         assert_no_leak(&engine);

@@ -4,8 +4,8 @@ use puna_format::TensorType;
 use puna_gpu::Abilities;
 use puna_plan::*;
 
-use crate::cases::{CASES, WIDTH, adapted, plan_of, product};
-use crate::random::{Random, floats, weight_types};
+use crate::cases::{CASES, WIDTH, adapted, assert_functions_are_close, plan_of, product};
+use crate::random::{Random, weight_types};
 use crate::steps::{assert_close, first_difference, guessing, push, reference, run, run_step};
 use crate::{MODEST, adapter, gpu, gpu_with};
 
@@ -113,24 +113,7 @@ fn ready_embeddings_and_bound_rows_match_the_reference() {
 #[test]
 #[ignore = "needs an adapter"]
 fn functions_are_close_over_their_whole_range() {
-    use Function::*;
-    let inputs: Vec<_> =
-        (-400..=400).map(|step| step as f32 / 20.0).chain([-1e30, -1e4, -90.0, 1e-20, 90.0, 1e4, 1e30]).collect();
-    for function in
-        [Silu, LimitedSilu(7.0), Gelu, GeluTanh, Relu, Sigmoid, Softplus, SoftCap(3.0), Clamp(2.0), Scale(0.3)]
-    {
-        let mut plan = Builder::default();
-        let x = plan.embed(floats(&[1, inputs.len()], &inputs), Lookup::Input).unwrap();
-        let x = plan.select_rows(x, Rows::Predicted).unwrap();
-        plan.map(x, function).unwrap();
-        let plan = plan.finish().unwrap();
-        for (found, &input) in run(&mut gpu(&plan), &plan, &[0], 1).into_iter().zip(&inputs) {
-            assert!(
-                (found - function.of(input)).abs() <= 3e-6 * input.abs().max(1.0),
-                "{function:?} of {input} is not {found}"
-            );
-        }
-    }
+    assert_functions_are_close(gpu, 20, 3e-6);
 }
 
 #[test]
