@@ -19,5 +19,5 @@ pub mod raw {
     pub use crate::head::session::Session;
     pub use crate::wire::checkpoint::{build as build_checkpoint, outline};
     pub use crate::wire::messages::*;
-    pub use crate::wire::step::{build as build_step, describe as describe_step};
+    pub use crate::wire::step::build as build_step;
 }
