@@ -157,7 +157,8 @@ impl Builder<'_> {
             Expression::Rule(name) => {
                 let rule =
                     *self.rules.get(name.text).ok_or_else(|| self.unknown(name, "is not defined; add a rule"))?;
-                self.add(Node::Call { rule, next })
+                // A rule that ends in itself loops. As a call, each round would lengthen the chain of returns.
+                if next == rule + 1 { Ok(rule) } else { self.add(Node::Call { rule, next }) }
             }
             Expression::Sequence(items) => items.iter().try_rfold(next, |next, item| self.build(item, next)),
             Expression::Choice(choices) => {

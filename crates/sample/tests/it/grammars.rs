@@ -143,6 +143,7 @@ fn faults_are_named_with_their_place() {
 #[test]
 fn long_replies_work_and_hopeless_ambiguity_is_stopped() {
     assert!(matches(&start(r#"root ::= item*  item ::= [a-z] | "(" root ")""#), &"a(b(c))".repeat(20_000)));
+    assert!(matches(&start(r#"root ::= ([a-z] root)?"#), &"ab".repeat(20_000)));
     let mut matcher = start(r#"root ::= root root | "a""#);
     assert_eq!((0..100_000).try_for_each(|_| matcher.accept(97)), Err(SampleError::GrammarTooComplex));
 }
