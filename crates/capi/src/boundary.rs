@@ -47,6 +47,11 @@ pub unsafe fn list<'a, T>(pointer: *const T, count: usize, name: &str) -> Result
     }
 }
 
+/// A zero byte would end a C string, and lose the rest.
+pub fn without_zeros(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
+}
+
 /// A copy for [`puna_free`], with a zero after it.
 pub fn give<T: Copy>(items: &[T]) -> Result<*mut T> {
     // SAFETY: any sizes are allowed, and the result is aligned for any plain type.

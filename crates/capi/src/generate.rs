@@ -11,7 +11,7 @@ use puna::Canceller;
 use puna_server::local::{Ask, Output, wait};
 use serde_json::Value;
 
-use crate::boundary::{give, json, need, object, text};
+use crate::boundary::{give, json, need, object, text, without_zeros};
 use crate::model::PunaModel;
 use crate::status::{Failure, PunaStatus, Result, guard, invalid};
 
@@ -147,9 +147,7 @@ impl Caller<'_> {
         let Some(callback) = self.callback else { return true };
         let choice = &chunk["choices"][0];
         let text = choice["text"].as_str().or(choice["delta"]["content"].as_str()).unwrap_or_default();
-        // A zero byte would end a C string. The JSON has it escaped.
-        let [text, chunk] =
-            [text.replace('\0', "\u{fffd}"), chunk.to_string()].map(|text| CString::new(text).unwrap_or_default());
+        let [text, chunk] = [without_zeros(text), chunk.to_string()].map(|text| CString::new(text).unwrap_or_default());
         // SAFETY: the caller gave a function of this type, and both strings outlive the call.
         unsafe { callback(text.as_ptr(), chunk.as_ptr(), self.user) }
     }

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use puna::{EmbedRequest, EncodeOptions, Model};
 use puna_server::local::{Local, load_options};
 
-use crate::boundary::{self, give, list, need, object, output};
+use crate::boundary::{self, give, list, need, object, output, without_zeros};
 use crate::status::{PunaStatus, Result, guard};
 
 /// A loaded model.
@@ -95,7 +95,8 @@ pub unsafe extern "C" fn puna_detokenize(
     guard(|| {
         // SAFETY: there are so many.
         let (text, tokens) = (output(text, "text")?, unsafe { list(tokens, count, "tokens") }?);
-        *text = give(need(model, "model")?.0.model().tokenizer().decode(tokens)?.as_bytes())?.cast();
+        let decoded = need(model, "model")?.0.model().tokenizer().decode(tokens)?;
+        *text = give(without_zeros(&decoded).as_bytes())?.cast();
         Ok(())
     })
 }

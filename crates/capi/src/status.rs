@@ -65,6 +65,8 @@ impl From<ApiError> for Failure {
                 ),
             ),
             None if error.status.is_client_error() => invalid(error.message),
+            // A worker or a device has gone, which is no bug.
+            None if error.status.as_u16() == 503 => Self(PunaStatus::Io, error.message),
             None => Self(PunaStatus::Internal, error.message),
         }
     }

@@ -70,6 +70,10 @@ static void tokens(PunaModel *model) {
     CHECK(strcmp(text, "caf\xc3\xa9 au lait") == 0);
     puna_free(text);
     puna_free(tokens);
+    // The tiny model's tokens for "a", a zero byte and "b".
+    WORKS(puna_detokenize(model, (uint32_t[]){67, 191, 68}, 3, &text));
+    CHECK(strcmp(text, "a\xef\xbf\xbd" "b") == 0);
+    puna_free(text);
     WORKS(puna_detokenize(model, NULL, 0, &text));
     CHECK(*text == 0);
     puna_free(text);
