@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf, Prefix};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -112,8 +112,10 @@ impl<'a> Media<'a> {
                 let name =
                     percent_encoding::percent_decode_str(rest.strip_prefix("//").unwrap_or(rest)).decode_utf8_lossy();
                 // One answer for all, so that nothing is learnt about what lies outside.
-                let path =
-                    folder.join(&*name).canonicalize().ok().filter(|path| path.starts_with(folder) && path.is_file());
+                let path = Some(folder.join(&*name))
+                    .filter(|path| path.starts_with(folder) || !is_on_share(path))
+                    .and_then(|path| path.canonicalize().ok())
+                    .filter(|path| path.starts_with(folder) && path.is_file());
                 let mut bytes = Vec::new();
                 let read =
                     |path| std::fs::File::open(path)?.take(self.bytes_left.get() as u64 + 1).read_to_end(&mut bytes);
@@ -145,6 +147,12 @@ impl<'a> Media<'a> {
         }
         Image::from_bytes(bytes()?).map_err(unusable)
     }
+}
+
+/// Windows resolves such a path by logging in to the host that it names.
+fn is_on_share(path: &Path) -> bool {
+    let Some(Component::Prefix(prefix)) = path.components().next() else { return false };
+    !matches!(prefix.kind(), Prefix::Disk(_) | Prefix::VerbatimDisk(_))
 }
 
 /// Tools break base64 into lines, and some use the alphabet for URLs.

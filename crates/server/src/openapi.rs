@@ -56,8 +56,10 @@ impl Doc {
 
 pub const DOC: Doc = Doc::plain("Gives this document", &[]);
 
+pub const MODEL: FieldDoc = ("model", "string", "A name from /v1/models, or any if the server has one model");
+
 const GENERATING: &[FieldDoc] = &[
-    ("model", "string", "A name from /v1/models, or any if the server has one model"),
+    MODEL,
     ("stream", "boolean", "Send server-sent events as the reply is made"),
     ("max_tokens", "integer", "The most tokens in the reply; also n_predict or max_completion_tokens"),
     ("min_tokens", "integer", "Choose no token that ends the reply until it has this many"),
@@ -67,9 +69,9 @@ const GENERATING: &[FieldDoc] = &[
     ("ignore_eos", "boolean", "Never choose a token that ends the reply"),
     ("logit_bias", "object|array", "From a token's id or a text to a number, or to false to ban it"),
     ("samplers", "string|array", "The samplers to use, in order, by letter or by name"),
-    ("dry_sequence_breakers", "array", "Texts that end a repetition for DRY"),
+    ("dry_sequence_breakers", "string|array", "Texts that end a repetition for DRY"),
     ("grammar", "string", "A GBNF grammar for the answer"),
-    ("json_schema", "object", "A JSON schema for the answer"),
+    ("json_schema", "object|boolean", "A JSON schema for the answer"),
     ("regex", "string", "A regular expression for the answer"),
     ("cache_prompt", "boolean", "Use the prefix cache, as by default"),
     adapters::FIELD,
@@ -77,8 +79,8 @@ const GENERATING: &[FieldDoc] = &[
     ("n_keep", "integer", "With --context-shift, the tokens to keep; -1 is the whole prompt"),
     ("n_indent", "integer", "End at a line with less indent than this"),
     ("t_max_predict_ms", "integer", "End at the first line end after this time"),
-    ("return_progress", "boolean", "Stream the progress of the prompt"),
-    ("timings_per_token", "boolean", "Put timings in every chunk"),
+    ("return_progress", "boolean", "In completions of text or chat, stream the progress of the prompt"),
+    ("timings_per_token", "boolean", "In completions of text or chat, put timings in every chunk"),
 ];
 
 const CHAT: &[FieldDoc] = &[
@@ -115,7 +117,8 @@ fn operation(server: &Server, doc: &Doc, path: &str) -> Value {
             .map(|(_, name)| of(name));
         let parts: Vec<_> = [object(doc.fields.iter().copied())].into_iter().chain(shared).collect();
         let schema = if doc.is_list { json!({"type": "array", "items": parts[0]}) } else { json!({"allOf": parts}) };
-        operation["requestBody"] = json!({"content": {"application/json": {"schema": schema}}});
+        operation["requestBody"] =
+            json!({"required": !path.starts_with("/slots/"), "content": {"application/json": {"schema": schema}}});
     }
     let parameter = |name, place, schema| json!({"name": name, "in": place, "required": true, "schema": schema});
     if path.starts_with("/slots/") {

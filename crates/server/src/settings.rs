@@ -96,7 +96,7 @@ pub fn apply(app: &App, body: &Field, request: Request, is_chat: bool, format: &
         .as_u64()
         .map_or_else(|| seed.optional::<i64>().map(|seed| seed.map(|seed| seed as u64)), |seed| Ok(Some(seed)))?;
     request = with(request, seed.filter(|&seed| seed != FRESH_SEED && seed != u64::MAX), Request::seed);
-    let stops = body.any(&["stop", "stop_sequences"]).strings()?;
+    let stops = [body.get("stop").strings()?, body.get("stop_sequences").strings()?].concat();
     request = stops.into_iter().filter(|stop| !stop.is_empty()).fold(request, Request::stop);
     let breakers = body.get("dry_sequence_breakers");
     request = with(request, breakers.is_given().then(|| breakers.strings()).transpose()?, Request::dry_breakers);

@@ -73,9 +73,7 @@ impl Local {
             timeout: Duration::ZERO,
             grace: Duration::ZERO,
         };
-        let mut app = App::new(model, config, true);
-        app.is_local = true;
-        Self(Arc::new(app))
+        Self(Arc::new(App::new(model, config, true)))
     }
 
     /// The model itself.

@@ -1,9 +1,9 @@
 //! OpenAI's chat completions.
 
-use puna::{Event, Message, Request, Token, ToolCall};
-use serde_json::{Value, json};
+use puna::{Event, Message, Request, Token, Tool, ToolCall, ToolChoice};
+use serde_json::{Map, Value, json};
 
-use super::conversation::{self, arguments};
+use super::conversation;
 use crate::app::App;
 use crate::error::Result;
 use crate::fields::Field;
@@ -19,6 +19,8 @@ pub const DOC: Doc = Doc::chat(
         ("messages!", "array", "Each has a role and content. A last one from the assistant is continued"),
         ("tools", "array", "Functions that the model may call"),
         ("tool_choice", "string|object", "auto, none, required, or one function"),
+        ("functions", "array", "The older form of tools. The reply then also has its call as function_call"),
+        ("function_call", "string|object", "The older form of tool_choice: auto, none, or an object with a name"),
         ("response_format", "object", "text, json_object or json_schema"),
         ("reasoning_effort", "string", "none turns reasoning off; any other goes to the template"),
         ("logprobs", "boolean", "Report each token's log-probability"),
@@ -27,25 +29,17 @@ pub const DOC: Doc = Doc::chat(
     ],
 );
 
-const UNSUPPORTED: &[(&str, &str)] = &[
-    ("functions", "use `tools`"),
-    ("function_call", "use `tool_choice`"),
-    ("audio", "this model writes only text"),
-    ("web_search_options", "offer a search tool of your own"),
-];
+const UNSUPPORTED: &[(&str, &str)] =
+    &[("audio", "this model writes only text"), ("web_search_options", "offer a search tool of your own")];
 
 fn message(media: &Media, item: &Field) -> Result<Message> {
-    let (role, content) = (conversation::role(media.app, &item.clone().object()?.get("role"))?, item.get("content"));
-    item.refuse(&[("function_call", "use `tool_calls`")])?;
-    let call = |call: Field| {
-        let function = call.get("function");
-        Ok(ToolCall::new(
-            call.get("id").text()?,
-            function.get("name").need::<&str>()?,
-            arguments(&function.get("arguments")),
-        ))
-    };
-    let calls = item.get("tool_calls").items()?.map(call).collect::<Result<Vec<_>>>()?;
+    let (role, content) = (item.clone().object()?.get("role"), item.get("content"));
+    let role = if role.value == "function" { "tool" } else { conversation::role(media.app, &role)? };
+    let (mut calls, older_call) = (conversation::calls(&item.get("tool_calls"))?, item.get("function_call"));
+    // A reply that is sent back as it came has its call in both forms.
+    if calls.is_empty() && older_call.is_given() {
+        calls.push(conversation::call("", &older_call)?);
+    }
     let may_be_empty = matches!(role, "assistant" | "tool") && !content.is_given();
     let parts = if may_be_empty { Vec::new() } else { media.content(&content, &["text"])? };
     let message =
@@ -61,14 +55,41 @@ pub fn request(app: &App, body: &Field) -> Result<Request> {
     let media = Media::new(app);
     let messages = body.get("messages").some_items()?.map(|item| message(&media, &item)).collect::<Result<_>>()?;
     let request = conversation::request(app, body, messages, &body.get("response_format"))?;
-    let tools = conversation::tools(&body.get("tools"), |tool| {
-        tool.get("type").is_given().then(|| tool.get("type").one_of(&["function"])).transpose()?;
-        Ok(tool.get("function").need::<&serde_json::Map<_, _>>()?.clone().into())
-    })?;
-    let choice = body.get("tool_choice");
-    let request =
-        request.tools(tools).tool_choice(conversation::tool_choice(&choice, &choice.get("function").get("name"))?);
+    let mut request = request.tools(tools(body)?).tool_choice(tool_choice(body)?);
+    // `function_call` has room for one.
+    if offers_functions(body) && !body.get("parallel_tool_calls").is_given() {
+        request = request.parallel_tool_calls(false);
+    }
     conversation::with_effort(request, &body.get("reasoning_effort"))
+}
+
+/// Whether the client knows tools in their older form.
+fn offers_functions(body: &Field) -> bool {
+    body.value["functions"].as_array().is_some_and(|functions| !functions.is_empty())
+}
+
+fn tools(body: &Field) -> Result<Vec<Tool>> {
+    let function = |field: &Field| field.need::<&Map<_, _>>().map(|fields| Value::from(fields.clone()));
+    let mut tools = conversation::tools(&body.get("tools"), |tool| {
+        tool.get("type").is_given().then(|| tool.get("type").one_of(&["function"])).transpose()?;
+        function(&tool.get("function"))
+    })?;
+    tools.extend(conversation::tools(&body.get("functions"), function)?);
+    Ok(tools)
+}
+
+fn tool_choice(body: &Field) -> Result<ToolChoice> {
+    let (newer, older) = (body.get("tool_choice"), body.get("function_call"));
+    let choice = conversation::tool_choice(&newer, &newer.get("function").get("name"))?;
+    let older_choice = match older.value {
+        Value::Object(_) => ToolChoice::Named(older.get("name").need::<&str>()?.into()),
+        _ => conversation::tool_choice(&older, &older)?,
+    };
+    match (choice, older_choice) {
+        (choice, ToolChoice::Auto) | (ToolChoice::Auto, choice) => Ok(choice),
+        (choice, same) if choice == same => Ok(choice),
+        _ => Err(older.fail("contradicts `tool_choice`; keep one")),
+    }
 }
 
 pub fn translate(app: &App, body: &Field) -> Result<(Order, ChatWriter)> {
@@ -80,8 +101,12 @@ pub fn translate(app: &App, body: &Field) -> Result<(Order, ChatWriter)> {
         _ => {}
     }
     let order = Order::new(app, body, vec![request])?;
-    let writer =
-        ChatWriter { chunks: Chunks::new(body, "chatcmpl-", &order)?, has_logprobs, calls: vec![0; order.choices] };
+    let writer = ChatWriter {
+        chunks: Chunks::new(body, "chatcmpl-", &order)?,
+        has_logprobs,
+        has_older_form: offers_functions(body),
+        calls: vec![0; order.choices],
+    };
     Ok((order, writer))
 }
 
@@ -137,6 +162,8 @@ impl Chunks {
 pub struct ChatWriter {
     chunks: Chunks,
     has_logprobs: bool,
+    /// Whether a reply's first call is also its `function_call`.
+    has_older_form: bool,
     /// How many calls each reply has begun.
     calls: Vec<usize>,
 }
@@ -148,6 +175,21 @@ fn call_json(call: &ToolCall) -> Value {
 }
 
 impl ChatWriter {
+    /// `choice`, whose field `part` is a message or a delta, as the client knows calls.
+    fn in_known_form(&self, mut choice: Value, part: &str) -> Value {
+        if !self.has_older_form {
+            return choice;
+        }
+        let call = &choice[part]["tool_calls"][0];
+        if call.is_object() && call.get("index").is_none_or(|index| index == 0) {
+            choice[part]["function_call"] = call["function"].clone();
+        }
+        if choice.get("finish_reason").is_some_and(|reason| reason == "tool_calls") {
+            choice["finish_reason"] = "function_call".into();
+        }
+        choice
+    }
+
     fn logprobs(&self, job: &Job, tokens: &[Token]) -> Option<Value> {
         self.has_logprobs.then(|| json!({"content": report::logprobs(&job.app.model, visible(&job.app.model, tokens))}))
     }
@@ -178,7 +220,9 @@ impl Writer for ChatWriter {
         };
         let tokens = std::mem::take(&mut self.chunks.pending[index]);
         let logprobs = self.logprobs(job, &tokens).filter(|_| visible(&job.app.model, &tokens).next().is_some());
-        self.chunks.send(job, CHUNK, (index, event), json!({"delta": delta, "logprobs": logprobs}), out);
+        let reason = if let Event::Finished(summary) = event { Some(finish_reason(&summary.finish)) } else { None };
+        let choice = json!({"finish_reason": reason, "delta": delta, "logprobs": logprobs});
+        self.chunks.send(job, CHUNK, (index, event), self.in_known_form(choice, "delta"), out);
     }
 
     fn end(&mut self, job: &Job, out: &mut Events) {
@@ -196,7 +240,9 @@ impl Writer for ChatWriter {
                 message["tool_calls"] = reply.tool_calls.iter().map(call_json).collect();
             }
             let reason = finish_reason(&reply.summary.finish);
-            json!({"index": index, "finish_reason": reason, "message": message, "logprobs": self.logprobs(job, &reply.tokens)})
+            let logprobs = self.logprobs(job, &reply.tokens);
+            let choice = json!({"index": index, "finish_reason": reason, "message": message, "logprobs": logprobs});
+            self.in_known_form(choice, "message")
         });
         merged(self.chunks.envelope(job, "chat.completion", choices.collect()), report::usage(job))
     }

@@ -22,7 +22,7 @@ pub const DOC: Doc = Doc::generating(
         ("prompt!", "string|array", "Text, tokens, or a list of those"),
         ("suffix", "string", "The text after the gap to fill, for a model that can"),
         ("echo", "boolean", "Begin the text, and any log-probabilities, with the prompt"),
-        ("logprobs", "integer", "Report each token's log-probability, and this many of the likeliest"),
+        ("logprobs", "integer|boolean", "Report each token's log-probability, and this many of the likeliest"),
         ("response_format", "object", "text, json_object or json_schema"),
         ("stream_options", "object", "include_usage adds a last chunk with the usage"),
     ],
@@ -38,7 +38,7 @@ pub fn translate(app: &App, body: &Field) -> Result<(Order, TextWriter)> {
         count => count.count(0..=usize::MAX)?,
     };
     let (mut requests, mut echoed) = (Vec::new(), Vec::new());
-    for prompt in prompts::each(app, &body.get("prompt"))? {
+    for prompt in prompts::each(app, body)? {
         let request = match suffix.text()? {
             "" => prompts::request(app, &prompt)?,
             _ => {

@@ -1,7 +1,7 @@
-//! What the three chat APIs share: tools, reasoning and the template's variables.
+//! What the chat APIs share: tools, reasoning and the template's variables.
 
 use puna::internal::with;
-use puna::{Message, Request, Tool, ToolChoice};
+use puna::{Message, Request, Tool, ToolCall, ToolChoice};
 use serde_json::{Map, Value};
 
 use crate::app::App;
@@ -11,6 +11,7 @@ use crate::settings;
 
 const MOST_TOOLS: usize = 1024;
 const MOST_MESSAGES: usize = 16_384;
+const ROLES: &[&str] = &["system", "developer", "user", "assistant", "tool"];
 
 pub fn request(app: &App, body: &Field, messages: Vec<Message>, format: &Field) -> Result<Request> {
     if messages.len() > MOST_MESSAGES {
@@ -51,8 +52,8 @@ pub fn with_effort(request: Request, effort: &Field) -> Result<Request> {
 pub fn role<'a>(app: &App, field: &Field<'a>) -> Result<&'a str> {
     let (role, source) = (field.need::<&str>()?, puna::internal::template_source(&app.model).unwrap_or_default());
     let is_named =
-        !role.is_empty() && ['"', '\''].iter().any(|quote| source.contains(&format!("== {quote}{role}{quote}")));
-    if is_named { Ok(role) } else { field.one_of(&["system", "developer", "user", "assistant", "tool"]) }
+        || !role.is_empty() && ['"', '\''].iter().any(|quote| source.contains(&format!("== {quote}{role}{quote}")));
+    if ROLES.contains(&role) || is_named() { Ok(role) } else { field.one_of(ROLES) }
 }
 
 /// `function` gives each tool as OpenAI's `function` object.
@@ -80,6 +81,16 @@ pub fn tool_choice(choice: &Field, name: &Field) -> Result<ToolChoice> {
             _ => ToolChoice::Auto,
         },
     })
+}
+
+/// A message's `tool_calls`, in OpenAI's form.
+pub fn calls(list: &Field) -> Result<Vec<ToolCall>> {
+    list.items()?.map(|item| call(item.get("id").text()?, &item.get("function"))).collect()
+}
+
+/// `function` has the name and the arguments.
+pub fn call(id: &str, function: &Field) -> Result<ToolCall> {
+    Ok(ToolCall::new(id, function.get("name").need::<&str>()?, arguments(&function.get("arguments"))))
 }
 
 /// Arguments as text, though some clients send them as an object.

@@ -15,7 +15,7 @@ use crate::app::App;
 use crate::batch::{self, Batch, MOST_INPUTS};
 use crate::error::{ApiError, Result};
 use crate::fields::Field;
-use crate::openapi::Doc;
+use crate::openapi::{Doc, MODEL};
 
 /// In one reply. Without pooling, each token has a whole vector.
 const MOST_NUMBERS: usize = 1 << 24;
@@ -24,7 +24,7 @@ pub const DOC: Doc = Doc::plain(
     "Gives a vector for each input",
     &[
         ("input!", "string|array", "Text, a list of tokens, or a list of those; also content"),
-        ("model", "string", "Any name: the server has one model"),
+        MODEL,
         ("encoding_format", "string", "float, or base64 for little-endian 32-bit floats"),
         ("dimensions", "integer", "Keep only so many numbers of each vector, before it is normalised"),
         ("embd_normalize", "integer", Norm::EXPECTED),

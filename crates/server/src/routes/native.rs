@@ -15,6 +15,8 @@ use crate::report::{self, is_cut_short, merged};
 use crate::respond::{Events, Writer};
 use crate::settings;
 
+const MOST_FIELDS: usize = 64;
+
 pub const DOC: Doc = Doc::generating(
     "Continues text, as llama-server does",
     &[
@@ -25,7 +27,7 @@ pub const DOC: Doc = Doc::generating(
         ),
         ("n_probs", "integer", "Report this many of the likeliest tokens at each position"),
         ("return_tokens", "boolean", "Report the ids of the reply's tokens"),
-        ("response_fields", "array", "Report only these fields; a slash leads into an object"),
+        ("response_fields", "string|array", "Report only these fields; a slash leads into an object"),
     ],
 );
 
@@ -49,7 +51,7 @@ pub fn translate(app: &App, body: &Field) -> Result<(Order, NativeWriter)> {
         }
         false => prompts::request(app, prompt),
     };
-    let prompts = if prompt.value.is_object() { vec![prompt] } else { prompts::each(app, &prompt)? };
+    let prompts = if prompt.value.is_object() { vec![prompt] } else { prompts::each(app, body)? };
     let requests = prompts.iter().map(request).collect::<Result<_>>()?;
     order(app, body, requests)
 }
@@ -68,11 +70,15 @@ fn order(app: &App, body: &Field, requests: Vec<Request>) -> Result<(Order, Nati
         Ok(with(settings::apply(app, body, request, false, &body.get("response_format"))?, top, Request::logprobs))
     };
     let order = Order::new(app, body, requests.into_iter().map(set).collect::<Result<_>>()?)?;
+    let fields = body.get("response_fields").strings()?;
+    if fields.len() > MOST_FIELDS {
+        return Err(body.get("response_fields").fail(format_args!("has over {MOST_FIELDS} entries; give fewer")));
+    }
     let writer = NativeWriter {
         has_logprobs: top.is_some(),
         has_tokens: order.is_streamed || body.get("return_tokens").flag()?,
         has_timings: body.get("timings_per_token").flag()?,
-        fields: body.get("response_fields").strings()?.into_iter().take(64).map(String::from).collect(),
+        fields: fields.into_iter().map(String::from).collect(),
         pending: vec![Vec::new(); order.choices * order.requests.len()],
     };
     Ok((order, writer))

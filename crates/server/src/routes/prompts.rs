@@ -9,12 +9,24 @@ use crate::fields::Field;
 use crate::job::MOST_REPLIES;
 use crate::settings::token_id;
 
-/// A string or a list with a token in it is one prompt. Any other list is a list of prompts.
-pub fn each<'a>(app: &App, field: &Field<'a>) -> Result<Vec<Field<'a>>> {
-    up_to(app.limit(MOST_REPLIES), field)
+/// Each prompt gets a copy of a body's other fields. This is their size times the number of prompts.
+const MOST_COPIED_BYTES: usize = 16 << 20;
+
+/// Those in a body's `prompt`.
+pub fn each<'a>(app: &App, body: &Field<'a>) -> Result<Vec<Field<'a>>> {
+    let field = body.get("prompt");
+    let prompts = up_to(app.limit(MOST_REPLIES), &field)?;
+    if prompts.len() > 1 && !app.is_local {
+        let others = body.value.as_object().into_iter().flatten().filter(|(name, _)| *name != "prompt");
+        if others.map(|(_, value)| value.to_string().len()).sum::<usize>() > MOST_COPIED_BYTES / prompts.len() {
+            let most = MOST_COPIED_BYTES >> 20;
+            return Err(field.fail(format_args!("times the other fields is over {most} MiB; send fewer prompts")));
+        }
+    }
+    Ok(prompts)
 }
 
-/// The same, with another limit on their number.
+/// A string or a list with a token in it is one prompt. Any other list is a list of prompts.
 pub fn up_to<'a>(most: usize, field: &Field<'a>) -> Result<Vec<Field<'a>>> {
     match field.value {
         Value::Array(items) if items.iter().any(Value::is_number) => Ok(vec![field.clone()]),

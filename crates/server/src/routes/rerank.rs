@@ -10,7 +10,7 @@ use crate::app::App;
 use crate::batch::{self, Batch, MOST_INPUTS};
 use crate::error::{ApiError, Result};
 use crate::fields::Field;
-use crate::openapi::Doc;
+use crate::openapi::{Doc, MODEL};
 
 /// The query is tokenized with each document. This is its size times their number.
 const MOST_QUERY_BYTES: usize = 32 << 20;
@@ -21,7 +21,7 @@ pub const DOC: Doc = Doc::plain(
         ("query!", "string", "The question"),
         ("documents", "array", "Texts, or objects with a text"),
         ("texts", "array", "In place of documents, for a reply in the shape of Text Embeddings Inference"),
-        ("model", "string", "Any name: the server has one model"),
+        MODEL,
         ("top_n", "integer", "Report only so many of the best"),
         ("return_documents", "boolean", "Report each document's text too; also return_text"),
         ("raw_scores", "boolean", "Scores are logits, as by default; false maps them to between 0 and 1"),

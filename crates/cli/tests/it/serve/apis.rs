@@ -42,6 +42,65 @@ fn a_chat_has_reasoning_and_calls_apart_whole_or_streamed() {
 }
 
 #[test]
+fn functions_are_answered_in_their_older_form() {
+    let server = serve(THINKER);
+    let functions = json!([{"name": "tide", "parameters": port()}]);
+    let body =
+        chat(with(briefly(), json!({"functions": functions, "function_call": {"name": "tide"}, "max_tokens": 900})));
+    let choice = server.post(CHAT, body.clone()).ok()["choices"][0].take();
+    let call = &choice["message"]["function_call"];
+    assert!(call["name"] == "tide" && is_port(call["arguments"].as_str().unwrap()));
+    assert_eq!(
+        (&choice["finish_reason"], &choice["message"]["tool_calls"][0]["function"]),
+        (&json!("function_call"), call)
+    );
+
+    let events = server.stream(CHAT, body);
+    assert_eq!(joined(&events, "/choices/0/delta/function_call/name"), "tide");
+    assert_eq!(joined(&events, "/choices/0/delta/function_call/arguments"), call["arguments"]);
+    assert_eq!(joined(&events, "/choices/0/finish_reason"), "function_call");
+}
+
+#[test]
+fn a_history_of_functions_is_that_of_tools() {
+    let server = serve("");
+    let (function, call) = (json!({"name": "tide"}), json!({"name": "tide", "arguments": r#"{"port": "Cork"}"#}));
+    let prompt = |calls: Value, role: &str, offer: Value| {
+        let messages = json!([
+            {"role": "user", "content": "When?"},
+            with(json!({"role": "assistant"}), calls),
+            {"role": role, "name": "tide", "content": "At noon"},
+        ]);
+        server.post("/apply-template", with(json!({"messages": messages}), offer)).ok()
+    };
+    let (newer, older) = (json!({"tool_calls": [{"function": call}]}), json!({"function_call": call}));
+    let expected = prompt(newer.clone(), "tool", json!({"tools": [{"function": function}]}));
+    for calls in [with(newer, older.clone()), older] {
+        assert_eq!(prompt(calls, "function", json!({"functions": [function]})), expected);
+    }
+}
+
+#[test]
+fn shared_fields_hold_beside_an_api_s_own() {
+    let server = serve("");
+    let stopped = chat(json!({"regex": "abc", "stop": ["z"], "stop_sequences": ["b"]}));
+    assert_eq!(server.post("/v1/messages", stopped).ok()["stop_sequence"], "b");
+
+    // It can have so many tokens only by calling again.
+    let tools = json!([{"name": "tide", "input_schema": port()}]);
+    let long = chat(json!({"tools": tools, "tool_choice": {"type": "any"}, "min_tokens": 300, "max_tokens": 400}));
+    assert!(server.post("/v1/messages", long.clone()).ok()["content"][1].is_object());
+    server.post("/v1/messages", with(long, json!({"parallel_tool_calls": false}))).refused(400, "every token");
+
+    let messages = json!([{"role": "assistant", "content": "A"}]);
+    let continued = json!({"input": messages, "continue_final_message": true, "max_output_tokens": 1});
+    assert_eq!(
+        server.post("/v1/responses", continued).ok()["usage"]["input_tokens"],
+        server.post("/v1/messages/count_tokens", json!({"messages": messages})).ok()["input_tokens"]
+    );
+}
+
+#[test]
 fn choices_share_their_prompt_and_have_the_seeds_that_follow() {
     let server = serve("");
     let prompt = "The grass is there. ".repeat(20);

@@ -17,7 +17,9 @@ fn a_refusal_names_its_field() {
         (CHAT, json!({"stop": ["a", 1]}), "stop[1]"),
         (CHAT, json!({"top_logprobs": 2}), "top_logprobs"),
         (CHAT, json!({"logit_bias": [[320, 1]]}), "logit_bias[0][0]"),
-        (CHAT, json!({"functions": [{}]}), "functions"),
+        (CHAT, json!({"functions": [{}]}), "functions[0]"),
+        (CHAT, json!({"function_call": {}}), "function_call.name"),
+        (CHAT, json!({"function_call": {"name": "a"}, "tool_choice": "none"}), "function_call"),
         (CHAT, json!({"tools": [{"type": "function", "function": {"name": "a b"}}]}), "tools[0]"),
         (CHAT, json!({"tool_choice": {"type": "function"}}), "tool_choice.function.name"),
         (CHAT, json!({"response_format": {"type": "json_schema"}}), "response_format.schema"),
@@ -28,12 +30,15 @@ fn a_refusal_names_its_field() {
         (NATIVE, json!({"prompt": "a", "id_slot": 16}), "id_slot"),
         ("/v1/responses", json!({"input": [{"type": "item_reference"}]}), "input[0].type"),
         ("/v1/responses", json!({"input": "a", "tools": [{"type": "web_search"}]}), "tools[0].type"),
+        (NATIVE, json!({"prompt": "a", "response_fields": vec!["content"; 65]}), "response_fields"),
+        (TEXT, json!({"prompt": vec!["a"; 256], "suffix": "b".repeat(70_000)}), "prompt"),
         ("/tokenize", json!({}), "content"),
     ] {
         assert_eq!(server.post(path, chat(more)).refused(400, &format!("`{field}`"))["param"], field);
     }
     server.post(CHAT, chat(json!({"top_p": 90}))).refused(400, "top_p");
     server.get(CHAT).refused(405, "method");
+    assert_eq!(server.post("/api/generate", json!({"keep_alive": ""})).status, 400);
 }
 
 #[test]

@@ -52,6 +52,41 @@ fn the_routes_are_those_recorded() {
 }
 
 #[test]
+fn the_document_allows_what_the_routes_take() {
+    let server = serve("-n 1");
+    let document = server.get("/openapi.json").ok();
+    let earlier = server.post("/v1/responses", json!({"input": "a"})).ok()["id"].take();
+    for (path, body) in [
+        ("/api/embed", json!({})),
+        ("/api/embeddings", json!({})),
+        ("/v1/responses", json!({"previous_response_id": earlier})),
+        ("/v1/messages", json!({"messages": [{"role": "user", "content": "a"}], "stop_sequences": "a"})),
+        (TEXT, json!({"prompt": "a", "logprobs": true, "json_schema": true})),
+        (NATIVE, json!({"prompt": "a", "response_fields": "content", "dry_sequence_breakers": "a"})),
+    ] {
+        server.post(path, body.clone()).ok();
+        let described = &document["paths"][path]["post"]["requestBody"];
+        let own = &described["content"]["application/json"]["schema"]["allOf"][0];
+        assert_eq!(described["required"], true, "{path}");
+        assert!(
+            own["required"].as_array().unwrap().iter().all(|name| body.get(name.as_str().unwrap()).is_some()),
+            "{path}"
+        );
+        for (name, value) in body.as_object().unwrap() {
+            let field = own["properties"]
+                .get(name)
+                .unwrap_or(&document["components"]["schemas"]["Sampling"]["properties"][name]);
+            let kind = match value {
+                Value::Bool(_) => "boolean",
+                Value::String(_) => "string",
+                _ => "array",
+            };
+            assert!(field["type"].as_array().unwrap().contains(&json!(kind)), "{path} {name}");
+        }
+    }
+}
+
+#[test]
 fn browsers_get_the_page_without_a_key_unless_it_is_turned_off() {
     let page = |server: &Server| Reply::read(server.send("GET /", "Accept: text/html,*/*\r\n", b""));
     let server = serve("--api-key secret");

@@ -20,7 +20,7 @@ pub const DOC: Doc = Doc::chat(
     &[
         ("messages!", "array", "Each has a role and content: text, image, tool_use, tool_result or thinking blocks"),
         ("system", "string|array", "The system prompt"),
-        ("stop_sequences", "array", "Strings that end the reply"),
+        ("stop_sequences", "string|array", "Strings that end the reply"),
         ("tools", "array", "Each has a name and an input_schema"),
         ("tool_choice", "object", "Of the type auto, any, tool or none"),
         ("thinking", "object", "Of the type enabled, with budget_tokens, or adaptive or disabled"),
@@ -92,7 +92,8 @@ fn request(app: &App, body: &Field) -> Result<Request> {
     })?);
     let choice = body.get("tool_choice").object()?;
     if choice.is_given() {
-        request = request.parallel_tool_calls(!choice.get("disable_parallel_tool_use").flag()?);
+        let allows_several = choice.get("disable_parallel_tool_use").optional::<bool>()?.map(|is_off| !is_off);
+        request = with(request, allows_several, Request::parallel_tool_calls);
         request = request.tool_choice(match choice.get("type").one_of(&["auto", "any", "tool", "none"])? {
             "any" => ToolChoice::Required,
             "tool" => ToolChoice::Named(choice.get("name").need::<&str>()?.into()),

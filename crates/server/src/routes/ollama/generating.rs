@@ -15,8 +15,7 @@ use crate::media::Media;
 use crate::openapi::{Doc, FieldDoc};
 use crate::report::{self, is_cut_short, merged, timestamp, visible};
 use crate::respond::{Events, Writer};
-use crate::routes::conversation::{self, arguments};
-use crate::routes::prompts;
+use crate::routes::{conversation, prompts};
 use crate::settings;
 
 const STREAM: FieldDoc = ("stream", "boolean", "Send a line of JSON for each piece, as by default");
@@ -73,14 +72,6 @@ fn with_images(media: &Media, message: Message, images: &Field) -> Result<Messag
 fn message(media: &Media, item: &Field) -> Result<Message> {
     let (role, content) =
         (conversation::role(media.app, &item.clone().object()?.get("role"))?, item.get("content").text()?);
-    let call = |call: Field| {
-        let function = call.get("function");
-        Ok(ToolCall::new(
-            call.get("id").text()?,
-            function.get("name").need::<&str>()?,
-            arguments(&function.get("arguments")),
-        ))
-    };
     let message = if role == "tool" {
         Message::tool(item.get("tool_call_id").text()?, content)
     } else {
@@ -88,7 +79,7 @@ fn message(media: &Media, item: &Field) -> Result<Message> {
     };
     let message = with(message, item.get("tool_name").optional::<&str>()?, Message::with_name)
         .with_reasoning(item.get("thinking").text()?)
-        .with_tool_calls(item.get("tool_calls").items()?.map(call).collect::<Result<Vec<_>>>()?);
+        .with_tool_calls(conversation::calls(&item.get("tool_calls"))?);
     with_images(media, message, &item.get("images"))
 }
 

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::{adapters, prompts, tokens};
 use crate::Server;
-use crate::app::{App, aside};
+use crate::app::App;
 use crate::batch::{self, Batch, MOST_INPUTS};
 use crate::choice::Addressed;
 use crate::error::{ApiError, Result};
@@ -31,7 +31,7 @@ const KEEP_ALIVE: FieldDoc = ("keep_alive", "string|number", "How long one of se
 pub const EMBED_DOC: Doc = Doc::plain(
     "Gives a vector of length 1 for each input, as Ollama does",
     &[
-        ("input!", "string|array", "A text, or a list of them"),
+        ("input", "string|array", "A text, or a list of them. With none, the model is only loaded"),
         ("truncate", "boolean", "Cut a text that does not fit, as by default"),
         ("dimensions", "integer", "Keep only so many numbers of each vector"),
         MODEL,
@@ -40,7 +40,7 @@ pub const EMBED_DOC: Doc = Doc::plain(
 );
 pub const EMBEDDINGS_DOC: Doc = Doc::plain(
     "Gives a text's vector, as Ollama's older route does",
-    &[("prompt!", "string", "The text"), MODEL, KEEP_ALIVE],
+    &[("prompt", "string", "The text. Without one, the model is only loaded"), MODEL, KEEP_ALIVE],
 );
 
 /// Seconds, or a text such as `1h30m`. A negative one is for ever.
@@ -57,7 +57,8 @@ fn duration(field: &Field) -> Result<Option<Duration>> {
         }
         Some(if text.starts_with('-') { -total } else { total })
     };
-    let seconds = field.value.as_f64().or_else(|| field.value.as_str().and_then(of_text));
+    let seconds =
+        field.value.as_f64().or_else(|| field.value.as_str().filter(|text| !text.is_empty()).and_then(of_text));
     let seconds = field.is_given().then(|| seconds.ok_or_else(|| field.mismatch("seconds, or a duration such as 5m")));
     Ok(seconds.transpose()?.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)))
 }
@@ -68,14 +69,14 @@ async fn stay(
     Addressed(app, body): Addressed,
     work: &'static str,
 ) -> Result<(Addressed, Option<&'static str>)> {
-    let (time, is_empty, body) = aside(move || {
+    let read = move |_: &App| {
         let json = body.parse()?;
         let is_empty = [Value::Null, json!(""), json!([])].contains(&json[work])
             && json["suffix"].is_null()
             && json["images"].is_null();
         Ok((duration(&Field::root(&json).get("keep_alive"))?, is_empty, body))
-    })
-    .await?;
+    };
+    let (time, is_empty, body) = app.blocking(read).await?;
     server.models.keep(app.name(), time);
     let reason = if time == Some(Duration::ZERO) && server.models.is_several { "unload" } else { "load" };
     Ok((Addressed(app, body), is_empty.then_some(reason)))
@@ -106,8 +107,10 @@ pub async fn embed(State(server): State<Arc<Server>>, request: Addressed) -> Res
 }
 
 pub async fn embeddings(State(server): State<Arc<Server>>, request: Addressed) -> Result<Response> {
-    let (Addressed(app, body), _) = stay(&server, request, "prompt").await?;
-    batch::embed(app, body, |app, body| start_embedding(app, body, true)).await
+    match stay(&server, request, "prompt").await? {
+        (_, Some(_)) => Ok(Json(json!({"embedding": []})).into_response()),
+        (Addressed(app, body), None) => batch::embed(app, body, |app, body| start_embedding(app, body, true)).await,
+    }
 }
 
 fn start_embedding(app: &App, body: &Field, is_older: bool) -> Result<Batch> {

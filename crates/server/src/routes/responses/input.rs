@@ -75,7 +75,8 @@ impl Conversation {
                     if self.turn.is_none() && self.messages.len() == 1 && self.messages[0].role() == "system" =>
                 {
                     let parts = [Part::Text("\n\n".into())].into_iter().chain(media.content(&content, TEXT)?);
-                    self.messages[0] = self.messages[0].clone().with_parts(parts);
+                    let first = self.messages.remove(0);
+                    self.messages.push(first.with_parts(parts));
                 }
                 (role, content) => self.push(Message::new(role, "").with_parts(media.content(&content, TEXT)?)),
             },

@@ -28,7 +28,7 @@ use writer::ResponseWriter;
 pub const DOC: Doc = Doc::chat(
     "Answers a conversation, as OpenAI's Responses API",
     &[
-        ("input!", "string|array", "Text, or messages, function calls, their outputs and reasoning"),
+        ("input", "string|array", "Text, or messages, calls, outputs and reasoning; needed unless a response goes on"),
         ("instructions", "string", "The system prompt, for this response alone"),
         ("previous_response_id", "string", "A stored response whose conversation this goes on with"),
         ("store", "boolean", "Keep the response in memory for that, as by default"),
@@ -70,7 +70,7 @@ pub fn translate(app: &App, body: &Field) -> Result<(Order, ResponseWriter)> {
     })?;
     let choice = body.get("tool_choice");
     let request = request
-        .continue_reply(false)
+        .continue_reply(body.get("continue_final_message").flag()?)
         .tools(tools)
         .tool_choice(conversation::tool_choice(&choice, &choice.get("name"))?);
     let request = conversation::with_effort(request, &body.get("reasoning").object()?.get("effort"))?;
