@@ -85,7 +85,7 @@ EXACT = {
     "schema parts": (LLAMA, 10_000, lambda n: schema({"anyOf": [{"type": "null"}] * (n - 1)}), 400, "10000 parts"),
     "schema depth": (LLAMA, 50, lambda n: schema(nested(n, lambda one: {"items": one})), 400, "50 levels"),
     "multipleOf": (LLAMA, 4096, lambda n: schema({"type": "integer", "multipleOf": n}), 400, "at most 4096"),
-    "multipleOf decimals": (LLAMA, 9, lambda n: schema({"multipleOf": float(f"1e-{n}")}), 400, "9 decimals"),
+    "multipleOf decimals": (LLAMA, 8, lambda n: schema({"multipleOf": float(f"1e-{n}")}), 400, "8 decimals"),
     "tool name": (LLAMA, 256, lambda n: tools(["a" * n]), 400, "256"),
     "body bytes": (LLAMA, 32 * MIB, lambda n: ("/tokenize", b'{"content":"a"}'.ljust(n)), 413, "32 MiB"),
     "body values": (LLAMA, 2_000_000, lambda n: padded(b"[" + b"0," * (n - 3) + b"0]"), 413, "2000000 values"),
