@@ -38,10 +38,13 @@ impl Image {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let (path, mut bytes) = (path.as_ref(), Vec::new());
         let at = |kind, cause: &dyn fmt::Display| Error::new(kind, format!("{}: {cause}", path.display()));
-        let read = File::open(path).and_then(|file| file.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| at(ErrorKind::Io, &format_args!("{error}; give the path of an image")))? as u64
-            > MOST_FILE_BYTES
-        {
+        // A pipe reports no size, so the read has a limit too.
+        let size = File::open(path).and_then(|file| match file.metadata()?.len() {
+            size if size > MOST_FILE_BYTES => Ok(size),
+            _ => file.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes).map(|size| size as u64),
+        });
+        let size = size.map_err(|error| at(ErrorKind::Io, &format_args!("{error}; give the path of an image")))?;
+        if size > MOST_FILE_BYTES {
             return Err(at(ErrorKind::InvalidInput, &"the image is over 600 MB; scale it down"));
         }
         Self::from_bytes(bytes).map_err(|error| at(error.kind(), &error))

@@ -16,6 +16,6 @@ pub enum SampleError {
     InvalidLogit { token: u32, value: f32 },
     #[error("every token is banned or impossible; ban fewer tokens, and let the reply end where its grammar does")]
     NoTokenAllowed,
-    #[error("the grammar has too many ways to match this reply; make it less ambiguous")]
+    #[error("the grammar has too many ways to match this reply; make it less ambiguous, or list fewer optional keys")]
     GrammarTooComplex,
 }

@@ -9,6 +9,8 @@ use crate::{
 };
 
 const MAX_KEYS: u64 = 1 << 20;
+/// In one list, as in the largest vocabulary. Read, each takes five times the least that it has in the file.
+const MAX_STRINGS: u64 = 1 << 24;
 
 /// The metadata and tensors of a file that starts with the magic, or is a part of it.
 pub(super) fn read(file: &Bytes) -> Result<(Metadata, Vec<Tensor>), Problem> {
@@ -119,7 +121,8 @@ impl<'a> Reader<'a> {
             return Err(Problem::NestedTooDeep { limit: MAX_NESTING });
         }
         let element = self.u32()?;
-        let count = self.count("elements in an array", MAX_HEADER_BYTES / 8)?;
+        let most = if element == tag::STRING { MAX_STRINGS } else { MAX_HEADER_BYTES / 8 };
+        let count = self.count("elements in an array", most)?;
         Ok(match element {
             tag::U8 => Array::U8(self.numbers(count, u8::from_le_bytes)?),
             tag::I8 => Array::I8(self.numbers(count, i8::from_le_bytes)?),

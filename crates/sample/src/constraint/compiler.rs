@@ -1,6 +1,6 @@
 //! From what a request asks of its reply to the constraint that sees to it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use puna_text::reply::{ReplyFormat, Start, mark_tokens};
 use puna_text::{EncodeOptions, Tokenizer, Tool};
@@ -59,12 +59,21 @@ pub struct Compiler {
     speller: OnceLock<Speller>,
     index: OnceLock<Arc<TokenIndex>>,
     guide: OnceLock<Result<Guide, ConstraintError>>,
+    /// With its source. The prompts of a request share it, where each would compile and hold its own.
+    last_grammar: Mutex<Option<(String, Matcher)>>,
 }
 
 impl Compiler {
     /// For a model with `size` logits.
     pub fn new(tokenizer: Arc<Tokenizer>, size: usize) -> Self {
-        Self { tokenizer, size, speller: OnceLock::new(), index: OnceLock::new(), guide: OnceLock::new() }
+        Self {
+            tokenizer,
+            size,
+            speller: OnceLock::new(),
+            index: OnceLock::new(),
+            guide: OnceLock::new(),
+            last_grammar: Mutex::default(),
+        }
     }
 
     /// The control tokens that a reply's parser must be shown, in ascending order.
@@ -142,6 +151,10 @@ impl Compiler {
     }
 
     fn grammar(&self, source: &str) -> Result<Matcher, ConstraintError> {
+        let last = || self.last_grammar.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, matcher)) = last().as_ref().filter(|(known, _)| known == source) {
+            return Ok(matcher.clone());
+        }
         let token = |name: &str| match name.strip_prefix("<[").and_then(|name| name.strip_suffix("]>")) {
             Some(id) => id.parse().ok().filter(|&id| (id as usize) < self.size),
             None => {
@@ -157,7 +170,9 @@ impl Compiler {
                 self.tokenizer.end_of_generation(),
             ))
         });
-        Ok(Matcher::new(Arc::new(grammar), Arc::clone(index))?)
+        let matcher = Matcher::new(Arc::new(grammar), Arc::clone(index))?;
+        *last() = Some((source.into(), matcher.clone()));
+        Ok(matcher)
     }
 
     fn guide(&self) -> Result<&Guide, ConstraintError> {

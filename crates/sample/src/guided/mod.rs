@@ -6,6 +6,7 @@ mod matcher;
 mod numbers;
 mod patterns;
 mod proofs;
+mod references;
 mod schema;
 
 use std::collections::VecDeque;

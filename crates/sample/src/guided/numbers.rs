@@ -6,7 +6,8 @@ use serde_json::{Map, Value, json};
 pub(super) const LARGEST_EXACT: f64 = ((1u64 << 53) - 1) as f64;
 /// Its matcher has a state for each remainder.
 const LARGEST_FACTOR: u64 = 4096;
-const MOST_DECIMALS: usize = 9;
+/// With more, llguidance overflows 32 bits in working out a remainder.
+const MOST_DECIMALS: usize = 8;
 
 pub(super) fn check_factor(factor: &Value) -> Result<(), String> {
     let text = factor.as_f64().filter(|&factor| factor > 0.0).ok_or("it must be a number above 0")?.to_string();
@@ -14,7 +15,7 @@ pub(super) fn check_factor(factor: &Value) -> Result<(), String> {
     match text.replace('.', "").parse::<u64>() {
         Ok(..=LARGEST_FACTOR) if is_short => Ok(()),
         _ => Err(format!(
-            "without its decimal point it must be at most {LARGEST_FACTOR}; ask for the count of such units instead"
+            "it may have {MOST_DECIMALS} decimals, and without its point must be at most {LARGEST_FACTOR}; ask for a count of units"
         )),
     }
 }

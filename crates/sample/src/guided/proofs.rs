@@ -4,40 +4,35 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::schema::resolve;
+use super::references::References;
 
 /// Each pair of choices is compared.
 const MOST_CHOICES: usize = 256;
 
 /// Whether no value matches two of `choices`, going by their types, their constants, or those of a required key.
-pub(super) fn are_disjoint(root: &Value, choices: &Value) -> bool {
+pub(super) fn are_disjoint<'a>(references: &References<'a>, choices: &'a Value) -> bool {
     let mut budget = MOST_CHOICES;
-    let choices: Vec<_> = items(choices).iter().map(|choice| leaves(root, choice, &mut budget)).collect();
-    let by_key = |a: &Value, b: &Value| {
+    let choices: Vec<_> = items(choices).iter().map(|choice| leaves(references, choice, &mut budget)).collect();
+    let by_key = |a: &'a Value, b: &'a Value| {
         let required: HashSet<_> = items(&b["required"]).iter().filter_map(Value::as_str).collect();
         let keys = items(&a["required"]).iter().filter_map(Value::as_str).filter(|key| required.contains(key));
-        let mut pairs = keys.map(|key| [a, b].map(|schema| follow(root, &schema["properties"][key])));
+        let mut pairs = keys.map(|key| [a, b].map(|schema| references.follow(&schema["properties"][key])));
         a["type"] == "object" && b["type"] == "object" && pairs.any(|[a, b]| differ(a, b))
     };
-    let is_apart = |(index, own): (usize, &Vec<&Value>)| {
+    let is_apart = |(index, own): (usize, &Vec<&'a Value>)| {
         choices[..index].iter().flatten().all(|b| own.iter().all(|a| differ(a, b) || by_key(a, b)))
     };
     budget > 0 && choices.iter().enumerate().all(is_apart)
 }
 
 /// Schemas that together allow at least what `schema` does, and are no choices themselves.
-fn leaves<'a>(root: &'a Value, schema: &'a Value, budget: &mut usize) -> Vec<&'a Value> {
-    let schema = follow(root, schema);
+fn leaves<'a>(references: &References<'a>, schema: &'a Value, budget: &mut usize) -> Vec<&'a Value> {
+    let schema = references.follow(schema);
     *budget = budget.saturating_sub(1);
     match schema.get("oneOf").or(schema.get("anyOf")).filter(|_| *budget > 0 && schema.get("type").is_none()) {
-        Some(choices) => items(choices).iter().flat_map(|choice| leaves(root, choice, budget)).collect(),
+        Some(choices) => items(choices).iter().flat_map(|choice| leaves(references, choice, budget)).collect(),
         None => vec![schema],
     }
-}
-
-fn follow<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
-    let target = schema["$ref"].as_str().and_then(|reference| root.pointer(&resolve(root, reference).ok()?));
-    target.unwrap_or(schema)
 }
 
 fn differ(a: &Value, b: &Value) -> bool {
@@ -101,9 +96,11 @@ mod tests {
     #[test]
     fn long_lists_are_compared_in_linear_time() {
         let words = |first: usize| Value::from_iter((first..first + 200_000).map(|index| index.to_string()));
-        let are_apart = |second| are_disjoint(&Value::Null, &json!([{"enum": words(0)}, {"enum": words(second)}]));
+        let are_apart = |second| {
+            are_disjoint(&References::new(&Value::Null), &json!([{"enum": words(0)}, {"enum": words(second)}]))
+        };
         assert!(are_apart(200_000) && !are_apart(199_999));
         let requiring = [0, 200_000].map(|first| json!({"type": "object", "required": words(first)}));
-        assert!(!are_disjoint(&Value::Null, &json!(requiring)));
+        assert!(!are_disjoint(&References::new(&Value::Null), &json!(requiring)));
     }
 }

@@ -5,10 +5,13 @@ use std::collections::HashMap;
 use puna_text::reply::pointer_within;
 use serde_json::{Map, Value, json};
 
+use super::references::References;
 use super::{keywords, numbers, patterns, proofs};
 use crate::constraint::SchemaFault;
 
 const MOST_PARTS: usize = 10_000;
+/// In all its `enum`s and `const`s. Compiled, each takes about a kilobyte.
+const MOST_CONSTANTS: usize = 100_000;
 /// Each becomes an optional key. Leaving out the rest only narrows.
 const MOST_LISTED_NAMES: usize = 256;
 const MOST_DEPTH: usize = 50;
@@ -32,10 +35,12 @@ pub(super) struct Prepared {
 pub(super) fn prepare(root: &Value, place: &str) -> Result<Prepared> {
     let mut rewriter = Rewriter {
         root,
+        references: References::new(root),
         targets: Vec::new(),
         numbers: HashMap::new(),
         children: Vec::new(),
         parts: 0,
+        constants: 0,
         has_open_keys: false,
     };
     let schema = rewriter.rewrite(place, false, 0)?;
@@ -66,29 +71,30 @@ fn fault(place: &str, problem: impl Into<String>) -> SchemaFault {
     SchemaFault { place: place.into(), problem: problem.into() }
 }
 
-/// Where in `root` a `$ref` points.
-pub(super) fn resolve(root: &Value, reference: &str) -> std::result::Result<String, String> {
-    let own = root["$id"].as_str().and_then(|id| reference.strip_prefix(id.trim_end_matches('#')));
-    let local = reference.strip_prefix('#').or_else(|| own?.strip_prefix('#')).or(own.filter(|rest| rest.is_empty()));
-    let local = local.ok_or("it points outside the schema, and nothing is fetched; copy its target into $defs")?;
-    let pointer = percent_encoding::percent_decode_str(local).decode_utf8_lossy();
-    let anchored = || {
-        let definitions = ["$defs", "definitions"].into_iter().filter_map(|list| Some((list, root[list].as_object()?)));
-        let mut all = definitions.flat_map(|(list, members)| members.iter().map(move |member| (list, member)));
-        all.find(|(_, (_, schema))| schema["$anchor"] == *pointer)
-            .map(|(list, (name, _))| pointer_within(&format!("/{list}"), name))
+/// The required keys that `properties` lacks. Each becomes a part.
+fn unlisted_keys(schema: &Value) -> usize {
+    let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    required.filter(|&key| schema["properties"].get(key).is_none()).count()
+}
+
+fn constants(value: &Value) -> usize {
+    let count: usize = match value {
+        Value::Array(items) => items.iter().map(constants).sum(),
+        Value::Object(fields) => fields.values().map(constants).sum(),
+        _ => 0,
     };
-    let found = root.pointer(&pointer).map(|_| pointer.to_string()).or_else(anchored);
-    found.ok_or_else(|| "it points at nothing; correct it, or add the definition".into())
+    count.max(1)
 }
 
 struct Rewriter<'a> {
     root: &'a Value,
+    references: References<'a>,
     /// What `$ref`s point at, and whether it is shared there. Each becomes the definition named by its index.
     targets: Vec<(String, bool)>,
     numbers: HashMap<(String, bool), usize>,
     children: Vec<String>,
     parts: usize,
+    constants: usize,
     /// Some object has both listed keys and others.
     has_open_keys: bool,
 }
@@ -96,7 +102,12 @@ struct Rewriter<'a> {
 impl Rewriter<'_> {
     /// A value `is_shared` if other schemas apply to it too, and may ask for keys that this one does not list.
     fn rewrite(&mut self, place: &str, is_shared: bool, depth: usize) -> Result<Value> {
-        self.parts += 1;
+        let part = self.root.pointer(place).unwrap_or(&Value::Null);
+        self.parts += 1 + unlisted_keys(part);
+        self.constants += part.get("enum").map_or(0, constants) + part.get("const").map_or(0, constants);
+        if self.constants > MOST_CONSTANTS {
+            return Err(fault(place, format!("it lists over {MOST_CONSTANTS} values; give a pattern instead")));
+        }
         if self.parts > MOST_PARTS || depth > MOST_DEPTH {
             return Err(fault(place, format!("it has over {MOST_PARTS} parts or {MOST_DEPTH} levels; simplify it")));
         }
@@ -138,7 +149,7 @@ impl Rewriter<'_> {
                 "items" | "additionalItems" => own.insert("items".into(), self.rewrite(&here, is_shared, depth + 1)?),
                 "additionalProperties" => own.insert(key.clone(), self.rewrite(&here, is_shared, depth + 1)?),
                 "allOf" | "anyOf" | "oneOf" => {
-                    let overlaps = key == "oneOf" && !proofs::are_disjoint(self.root, value);
+                    let overlaps = key == "oneOf" && !proofs::are_disjoint(&self.references, value);
                     let key = if key == "oneOf" && !overlaps { "anyOf" } else { key };
                     conjuncts.push(json!({key: self.list(&here, value, is_shared || overlaps, depth)?}));
                     None
@@ -211,7 +222,7 @@ impl Rewriter<'_> {
 
     fn reference(&mut self, place: &str, reference: &Value, is_shared: bool, depth: usize) -> Result<Value> {
         let reference = reference.as_str().ok_or_else(|| fault(place, "it must be a string"))?;
-        let target = resolve(self.root, reference).map_err(|problem| fault(place, problem))?;
+        let target = self.references.resolve(reference).map_err(|problem| fault(place, problem))?;
         self.children.extend((depth == 0).then(|| target.clone()));
         Ok(self.definition(target, is_shared))
     }

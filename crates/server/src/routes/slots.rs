@@ -97,7 +97,9 @@ fn path_of(app: &App, field: &Field) -> Result<PathBuf> {
         || is_device
         || path.symlink_metadata().is_ok_and(|file| !file.is_file())
     {
-        return Err(field.fail("must be the plain name of a file, with no folder; use letters, digits, and . _ or -"));
+        return Err(
+            field.fail("must be the plain name of a file, of up to 200 bytes; use letters, digits, and . _ or -")
+        );
     }
     Ok(path)
 }

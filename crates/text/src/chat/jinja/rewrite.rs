@@ -18,7 +18,11 @@ pub(super) fn for_minijinja(source: &str, syntax: &SyntaxConfig) -> Result<Strin
         let (start, end) = (span.start_offset as usize, span.end_offset as usize);
         let opens_tag = index > 0 && matches!(tokens[index - 1].0, Token::BlockStart);
         if !nesting.admits(token, opens_tag) {
-            return Err(Error::new(ErrorKind::SyntaxError, format!("line {} is nested too deeply", span.start_line)));
+            let problem = format!(
+                "line {} has over {MAX_OPERATORS_IN_TAG} operators in a tag, or over {MAX_OPEN_BRANCHES} `elif`",
+                span.start_line
+            );
+            return Err(Error::new(ErrorKind::SyntaxError, problem));
         }
         let (range, new) = match token {
             // transformers' `generation` only tells training which text is the assistant's. `with` likewise prints its
