@@ -61,17 +61,17 @@ pub struct EmbedRequest {
 impl EmbedRequest {
     /// Each gets the tokens that the model expects around a text. Control tokens spelled in it stay text.
     pub fn texts(texts: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        texts.into_iter().fold(Self::default(), Self::text)
+        texts.into_iter().fold(Self::default(), Self::add_text)
     }
 
     /// Adds a text.
-    pub fn text(mut self, text: impl Into<String>) -> Self {
+    pub fn add_text(mut self, text: impl Into<String>) -> Self {
         self.inputs.push(Input::Text(text.into()));
         self
     }
 
     /// Adds an input of exactly these tokens.
-    pub fn tokens(mut self, tokens: impl Into<Vec<u32>>) -> Self {
+    pub fn add_tokens(mut self, tokens: impl Into<Vec<u32>>) -> Self {
         self.inputs.push(Input::Tokens(tokens.into()));
         self
     }

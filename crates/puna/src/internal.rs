@@ -156,11 +156,6 @@ pub fn flush(model: &Model) {
     model.0.folder.iter().for_each(|folder| folder.flush());
 }
 
-/// The tokenizer, with all that it can do.
-pub fn tokenizer(model: &Model) -> &puna_text::Tokenizer {
-    &model.0.tokenizer.0
-}
-
 /// The source of the chat template, if it has a sound one.
 pub fn template_source(model: &Model) -> Option<&str> {
     model.template().ok().map(puna_text::ChatTemplate::source)

@@ -123,7 +123,7 @@ impl Model {
         inputs: Vec<Vec<u32>>,
         normalize: bool,
     ) -> PyResult<Vec<Bound<'py, PyByteArray>>> {
-        let request = inputs.into_iter().fold(EmbedRequest::default(), EmbedRequest::tokens).normalize(normalize);
+        let request = inputs.into_iter().fold(EmbedRequest::default(), EmbedRequest::add_tokens).normalize(normalize);
         let model = self.model()?;
         let work = async {
             internal::start_embedding(&model, request).map_err(of_model)?.wait_async().await.map_err(of_model)

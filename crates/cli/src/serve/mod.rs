@@ -132,7 +132,7 @@ struct CacheArgs {
 #[command(next_help_heading = "Defaults for requests")]
 struct RequestArgs {
     /// End every reply at this text; may be repeated
-    #[arg(short, long, visible_alias = "stop", value_name = "TEXT")]
+    #[arg(short, long, visible_alias = "stop", value_name = "TEXT", value_parser = crate::text::unescape)]
     reverse_prompt: Vec<String>,
     /// The same, for chats alone
     #[arg(long, value_name = "TEXT")]

@@ -16,7 +16,7 @@ fn vector(model: &Model, request: EmbedRequest) -> Vec<f32> {
 }
 
 fn of_tokens(tokens: &[u32]) -> EmbedRequest {
-    EmbedRequest::default().tokens(tokens)
+    EmbedRequest::default().add_tokens(tokens)
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn an_input_has_the_same_bits_alone_and_in_a_batch() {
         let alone = load(name, LoadOptions::new().threads(1).parallel(1));
         let shared = load(name, LoadOptions::new().threads(2).step_tokens(100).context(256));
         for pooling in [Pooling::Mean, Pooling::None] {
-            let batch = inputs.iter().cloned().fold(EmbedRequest::default().pooling(pooling), EmbedRequest::tokens);
+            let batch = inputs.iter().cloned().fold(EmbedRequest::default().pooling(pooling), EmbedRequest::add_tokens);
             let found = shared.embed(batch).unwrap();
             assert_eq!(found.len(), inputs.len());
             for (found, input) in found.iter().zip(&inputs).step_by(7) {
@@ -128,7 +128,7 @@ fn an_input_that_is_too_long_is_refused_by_its_number() {
     for name in ["bert", "xlm-roberta", "xlm-roberta.gguf"] {
         let model = load(name, LoadOptions::new().context(1000));
         assert_eq!(model.embed(of_tokens(&[5; 256])).unwrap()[0].tokens, 256);
-        let error = model.embed(of_tokens(&[5]).tokens([5; 257])).unwrap_err();
+        let error = model.embed(of_tokens(&[5]).add_tokens([5; 257])).unwrap_err();
         assert!(matches!(error.kind(), ErrorKind::PromptTooLong { prompt_tokens: 257, context: 256, .. }), "{error}");
         assert!(error.to_string().starts_with("in input 1,"), "{error}");
     }
@@ -148,10 +148,10 @@ fn what_a_model_cannot_do_is_refused() {
         (encoder.rerank("Hello", &["world"]).map(drop), "not a reranker"),
         (encoder.embed(hello().dimensions(0)).map(drop), "from 1 to this model's 32"),
         (encoder.embed(hello().dimensions(33)).map(drop), "from 1 to this model's 32"),
-        (encoder.embed(hello().tokens([96])).map(drop), "in input 1, token 96"),
+        (encoder.embed(hello().add_tokens([96])).map(drop), "in input 1, token 96"),
         (encoder.embed(hello().lora_scales([1.0])).map(drop), "for 0 adapters"),
         (reranker.embed(hello()).map(drop), "rerank with it"),
-        (decoder.embed(hello().text("")).map(drop), "no tokens"),
+        (decoder.embed(hello().add_text("")).map(drop), "no tokens"),
         (with("bert-reranker", LoadOptions::new().pooling(Pooling::Mean)), "pooling of its own"),
         (with("bert", LoadOptions::new().draft_model(fixture("bert"))), "draft model"),
     ] {

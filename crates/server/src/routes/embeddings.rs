@@ -122,7 +122,7 @@ fn start(app: &App, body: &Field, write: fn(&App, &[Embedding], Format) -> Respo
 
     let inputs = inputs(app, &body.any(&["input", "content"]))?;
     let count = inputs.len();
-    let request = inputs.into_iter().fold(request, EmbedRequest::tokens);
+    let request = inputs.into_iter().fold(request, EmbedRequest::add_tokens);
     let finish = move |app: &App, mut results: Vec<Embedding>| {
         norm.inspect(|norm| norm.finish(&mut results, format.width));
         write(app, &results, format)

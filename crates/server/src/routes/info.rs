@@ -78,7 +78,7 @@ pub fn props_of(app: &App, is_sleeping: bool) -> Result<Value> {
         "chat_template": internal::template_source(model).unwrap_or_default(),
         "chat_template_caps": {"supports_tools": generates, "supports_tool_calls": generates, "supports_string_content": generates},
         "bos_token": spelling(model.tokenizer().bos()),
-        "eos_token": spelling(internal::tokenizer(model).eos()),
+        "eos_token": spelling(internal::unwrap_tokenizer(model.tokenizer()).eos()),
         "build_info": BUILD,
         "is_sleeping": is_sleeping,
     }))

@@ -76,7 +76,7 @@ pub fn mixed(app: &App, field: &Field, add_special: bool, parse_special: bool) -
 pub fn infill(app: &App, prefix: Vec<u32>, suffix: &Field, files: &Field) -> Result<Request> {
     let tokenizer = app.model.tokenizer();
     let [Some(before), Some(after), Some(middle), repository, file] =
-        puna::internal::tokenizer(&app.model).infill_marks()
+        puna::internal::unwrap_tokenizer(app.model.tokenizer()).infill_marks()
     else {
         return Err(ApiError::invalid(
             "this model has no tokens for filling in a gap; use a code model that has, or a plain prompt",

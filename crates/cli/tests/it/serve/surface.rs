@@ -3,12 +3,15 @@
 use super::*;
 use crate::snapshot::assert_recorded;
 
+/// Only `python -m llama_cpp.server` passes it.
+const INTERNAL_FLAG: &str = "python_dialect";
+
 #[test]
 fn the_flags_are_those_recorded() {
     let (root, mut lines) = (puna_cli::command(), Vec::new());
     for command in root.get_subcommands().chain([&root]) {
         lines.extend(command.get_all_aliases().chain([command.get_name()]).map(String::from));
-        for flag in command.get_arguments() {
+        for flag in command.get_arguments().filter(|flag| flag.get_id() != INTERNAL_FLAG) {
             let longs = flag
                 .get_long()
                 .into_iter()

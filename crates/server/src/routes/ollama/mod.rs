@@ -123,7 +123,8 @@ fn start_embedding(app: &App, body: &Field, is_older: bool) -> Result<Batch> {
         let mut tokens = tokens::encode(app, input, true, false)?;
         if truncates && tokens.len() > model.context() {
             // A token that closes every input stays.
-            let is_closed = tokens.last().is_some_and(|&last| internal::tokenizer(model).is_control(last));
+            let is_closed =
+                tokens.last().is_some_and(|&last| internal::unwrap_tokenizer(model.tokenizer()).is_control(last));
             let closing = usize::from(is_closed);
             tokens.drain(model.context() - closing..tokens.len() - closing);
         }
@@ -135,7 +136,7 @@ fn start_embedding(app: &App, body: &Field, is_older: bool) -> Result<Batch> {
     let width = body.get("dimensions").count(1..=model.embedding_width())?.unwrap_or(model.embedding_width());
     let request =
         EmbedRequest::default().dimensions(width).normalize(!is_older).lora_scales(adapters::scales(app, body)?);
-    let (count, request) = (inputs.len(), inputs.into_iter().fold(request, EmbedRequest::tokens));
+    let (count, request) = (inputs.len(), inputs.into_iter().fold(request, EmbedRequest::add_tokens));
     let finish = move |app: &App, results: Vec<Embedding>| {
         #[derive(serde::Serialize)]
         struct Reply<'a> {
