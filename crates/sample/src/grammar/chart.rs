@@ -95,6 +95,27 @@ impl Chart {
         items.collect()
     }
 
+    /// Where rules end in one another, the same call a round earlier, if returning from `call` can only lead there.
+    /// It stands in for `call`, or each round would lengthen the chain of returns.
+    fn earlier_round(&mut self, call: Item) -> Option<Item> {
+        let (nodes, mut item) = (&self.grammar.nodes, call);
+        loop {
+            let (&Node::Call { next: end, .. }, origin) = (&nodes[item.0 as usize], item.1) else { return None };
+            if origin == HERE || !matches!(nodes[end as usize], Node::Return) {
+                return None;
+            }
+            let set = &self.sets[origin as usize];
+            self.work += 1 + set.len() / 8;
+            let is_caller = |item: &&Item| matches!(nodes[item.0 as usize], Node::Call { rule, .. } if rule + 1 == end);
+            let mut callers = set.iter().filter(is_caller);
+            let &(caller, began) = callers.next().filter(|_| callers.next().is_none())?;
+            item = (caller, if began == HERE { origin } else { began });
+            if caller == call.0 {
+                return Some(item);
+            }
+        }
+    }
+
     /// Adds all that `pending` leads to without more text, and returns that set's state.
     fn close(&mut self, mut pending: Vec<Item>) -> Result<State, SampleError> {
         let (mut seen, mut items) = (HashSet::new(), vec![]);
@@ -111,7 +132,7 @@ impl Chart {
                 &Node::Call { rule, next } => {
                     pending.push((rule, HERE));
                     pending.extend(self.grammar.can_end_now[rule as usize].then_some((next, origin)));
-                    items.push(item);
+                    items.push(self.earlier_round(item).unwrap_or(item));
                 }
                 // An empty match was dealt with at its call.
                 Node::Return if origin == HERE => {}
@@ -126,6 +147,7 @@ impl Chart {
             }
         }
         items.sort_unstable();
+        items.dedup();
         Ok(*self.states.entry(items.into()).or_insert_with_key(|items| {
             self.work += self.class_count;
             self.transitions.resize(self.transitions.len() + self.class_count, UNKNOWN);

@@ -3,6 +3,9 @@
 
 use std::sync::Arc;
 
+use std::collections::BTreeSet;
+
+use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use puna_sample::grammar::{Grammar, Matcher, TokenIndex};
@@ -80,6 +83,37 @@ proptest! {
         }
     }
 
+    /// A digit names a rule. Most calls end their rules, as in a state machine.
+    #[test]
+    fn recursive_languages_are_those_that_the_rules_derive(rules in vec(vec("[ab]?[012]|[ab012]{0,3}", 2..4), 3)) {
+        const LONGEST: usize = 7;
+        let mut derived = vec![BTreeSet::<String>::new(); rules.len()];
+        loop {
+            let extend = |starts: BTreeSet<String>, symbol: char| {
+                let ends = symbol.to_digit(10).map_or([symbol.into()].into(), |rule| derived[rule as usize].clone());
+                let joined = starts.iter().flat_map(|start| ends.iter().map(move |end| format!("{start}{end}")));
+                joined.filter(|text| text.len() <= LONGEST).collect()
+            };
+            let derive = |choice: &String| choice.chars().fold([String::new()].into(), extend);
+            let more: Vec<BTreeSet<_>> = rules.iter().map(|choices| choices.iter().flat_map(derive).collect()).collect();
+            if more == derived {
+                break;
+            }
+            derived = more;
+        }
+        prop_assume!(!derived[0].is_empty());
+        let spell = |symbol: char| if symbol.is_ascii_digit() { format!(" r{symbol}") } else { format!(" \"{symbol}\"") };
+        let mut source = String::from("root ::= r0");
+        for (rule, choices) in rules.iter().enumerate() {
+            let choices: Vec<String> = choices.iter().map(|choice| choice.chars().map(spell).collect()).collect();
+            source += &format!("\nr{rule} ::= ({})", choices.join(" |"));
+        }
+        let matcher = start(&source);
+        for text in texts("ab", LONGEST) {
+            prop_assert_eq!(matches(&matcher, &text), derived[0].contains(&text), "{:?} by {}", text, source);
+        }
+    }
+
     #[test]
     fn no_source_panics(source in r#"(root ::= )?([a-c"\[\]()|*+?{},<>!.^\\xu09é# \n-]|::=){0,30}"#) {
         if let Err(error) = Grammar::new(&source, |_| Some(1)) {
@@ -144,6 +178,9 @@ fn faults_are_named_with_their_place() {
 fn long_replies_work_and_hopeless_ambiguity_is_stopped() {
     assert!(matches(&start(r#"root ::= item*  item ::= [a-z] | "(" root ")""#), &"a(b(c))".repeat(20_000)));
     assert!(matches(&start(r#"root ::= ([a-z] root)?"#), &"ab".repeat(20_000)));
+    let states = r#"root ::= even "."  even ::= "a" odd | "b" even | ""  odd ::= "a" again | "b" odd  again ::= even"#;
+    assert!(matches(&start(states), &("aba".repeat(20_000) + ".")));
+    assert!(!matches(&start(states), &("aba".repeat(20_000) + "a.")));
     let mut matcher = start(r#"root ::= root root | "a""#);
     assert_eq!((0..100_000).try_for_each(|_| matcher.accept(97)), Err(SampleError::GrammarTooComplex));
 }
