@@ -7,6 +7,7 @@ use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use futures_util::StreamExt;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
@@ -81,17 +82,35 @@ impl Body {
 
     /// Its field `model`. The others are skipped, so that a request that waits for a model takes little memory.
     pub fn model(&self) -> Result<Option<String>> {
-        #[derive(Deserialize)]
+        #[derive(Default, Deserialize)]
         struct Named {
             model: Option<String>,
         }
-        if !self.json().trim_ascii_start().starts_with(b"{") {
-            return Ok(None);
+        self.pick("model").map(|Named { model }| model)
+    }
+
+    /// The same, or else Ollama's older `name`.
+    pub fn model_or_name(&self) -> Result<Option<String>> {
+        #[derive(Default, Deserialize)]
+        struct Named {
+            name: Option<String>,
         }
-        serde_json::from_slice(self.json()).map(|Named { model }| model).map_err(|error| match error.is_data() {
-            true => {
-                ApiError { param: Some("model".into()), ..ApiError::invalid("`model` must be one string; correct it") }
-            }
+        match self.model()? {
+            None => self.pick("name").map(|Named { name }| name),
+            model => Ok(model),
+        }
+    }
+
+    /// Reads a struct whose one `field` is text.
+    fn pick<T: Default + DeserializeOwned>(&self, field: &str) -> Result<T> {
+        if !self.json().trim_ascii_start().starts_with(b"{") {
+            return Ok(T::default());
+        }
+        serde_json::from_slice(self.json()).map_err(|error| match error.is_data() {
+            true => ApiError {
+                param: Some(field.into()),
+                ..ApiError::invalid(format_args!("`{field}` must be one string; correct it"))
+            },
             false => not_json(error),
         })
     }

@@ -39,6 +39,8 @@ fn a_refusal_names_its_field() {
     server.post(CHAT, chat(json!({"top_p": 90}))).refused(400, "top_p");
     server.get(CHAT).refused(405, "method");
     assert_eq!(server.post("/api/generate", json!({"keep_alive": ""})).status, 400);
+    let named = server.post("/api/show", json!({"name": 1}));
+    assert!(named.status == 400 && named.body.contains("`name`"), "{}", named.body);
 }
 
 #[test]

@@ -17,7 +17,6 @@ use crate::app::aside;
 use crate::body::Body;
 use crate::choice::resolve;
 use crate::error::{ApiError, Result};
-use crate::fields::Field;
 use crate::models::Listed;
 use crate::openapi::Doc;
 use crate::report::{merged, timestamp};
@@ -92,9 +91,7 @@ pub async fn ps(State(server): State<Arc<Server>>) -> Result<Json<Value>> {
 }
 
 pub async fn show(State(server): State<Arc<Server>>, body: Body) -> Result<Json<Value>> {
-    let asked =
-        aside(move || Ok(Field::root(&body.parse()?).any(&["model", "name"]).optional::<&str>()?.map(String::from)));
-    let name = resolve(&server, asked.await?).await?;
+    let name = resolve(&server, aside(move || body.model_or_name()).await?).await?;
     let model = server.models.list().await.into_iter().find(|model| model.names[0] == name);
     let model = model.ok_or_else(|| ApiError::not_found("the model has gone; /api/tags lists those that are left"))?;
     aside(move || {
