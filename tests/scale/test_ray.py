@@ -143,6 +143,8 @@ def test_replicas_follow_the_load(deploy):
 
 
 def test_ray_places_and_restarts_the_workers_of_a_split_model(deploy):
+    with pytest.raises(ValueError, match="workers run on the CPU"):
+        deploy(workers=[{"CPU": 1, "GPU": 1}])
     client = deploy(max_replicas=1, workers=[{"CPU": 1}, {"CPU": 1}])
     reply, home = chat(client, opening(0))
     assert reply.choices[0].message.content == expected_reply(opening(0))

@@ -169,6 +169,8 @@ def application(
             "the counts are impossible; give 0 <= min_replicas <= max_replicas, and at least 1 of the others"
         )
     bundles = [dict(bundle) for bundle in workers]
+    if any(bundle.get("GPU") for bundle in bundles):
+        raise ValueError('workers run on the CPU; leave "GPU" out of their resources')
     words = [
         "--model",
         os.fspath(model),
