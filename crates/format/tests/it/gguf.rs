@@ -153,7 +153,9 @@ fn huge_counts_are_refused() {
         refused!(list(STRING, count).open(), Problem::ImpossibleCount { .. }, "array");
     }
     for element in 0..=12 {
-        refused!(open_gguf(&list(element, 1 << 25).0), Problem::Truncated { .. });
+        let most = if element == STRING { 1 << 24 } else { 1 << 25 };
+        refused!(open_gguf(&list(element, most).0), Problem::Truncated { .. });
+        refused!(list(element, most + 1).open(), Problem::ImpossibleCount { .. }, "array");
     }
 }
 

@@ -120,7 +120,8 @@ fn choices_share_their_prompt_and_have_the_seeds_that_follow() {
 fn an_echoed_prompt_has_the_log_probabilities_of_transformers() {
     let expected: Value =
         serde_json::from_slice(&std::fs::read(crate::fixtures().join("tiny-llama.logits.json")).unwrap()).unwrap();
-    let reply = serve("")
+    // `avx512-bf16` would round the inputs of this model's matrices.
+    let reply = Server::start(command("").env("PUNA_ISA", "portable"))
         .post(TEXT, json!({"prompt": [expected["tokens"]], "echo": true, "logprobs": 1, "max_tokens": 0}))
         .ok();
     let (logprobs, tokens) =
@@ -135,7 +136,7 @@ fn an_echoed_prompt_has_the_log_probabilities_of_transformers() {
         let Some(token) = tokens.get(next) else { continue };
         let logprob =
             logits[token.as_u64().unwrap() as usize] - logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
-        assert!((logprobs[next].as_f64().unwrap() - logprob).abs() < 0.05, "{next}");
+        assert!((logprobs[next].as_f64().unwrap() - logprob).abs() < 0.005, "{next}");
     }
 }
 
