@@ -31,6 +31,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+pub use args::borrowed_names;
+
 /// Runs large language models.
 #[derive(Parser)]
 #[command(name = "puna", version, args_override_self = true, max_term_width = 110, after_help = EXAMPLES)]

@@ -174,6 +174,15 @@ pub fn find(name: &str, command: &str) -> Option<&'static Flag> {
     tables.iter().copied().flatten().find(|flag| flag.names.split(' ').any(|known| known == name))
 }
 
+/// The flags and variables that are taken with at least one value.
+pub fn tolerated() -> impl Iterator<Item = String> {
+    let all = [FLAGS, IMATRIX_FLAGS, QUANTIZE_FLAGS, WORKER_FLAGS].into_iter().flatten();
+    all.filter(|flag| matches!(flag.verdict, Tuning(_)) || !flag.harmless.is_empty()).flat_map(|flag| {
+        let variable = (!flag.variable.is_empty()).then(|| format!("$LLAMA_ARG_{}", flag.variable));
+        flag.names.split(' ').map(|name| format!("--{name}")).chain(variable)
+    })
+}
+
 /// Whether a word is the value of a [`Takes::Switch`] flag, or a list of such.
 pub fn is_switch(word: &str) -> bool {
     word.split(',').all(|value| ["on", "off", "auto"].iter().any(|known| means(value, known)))

@@ -42,6 +42,12 @@ const LINK_NAMES: &[(&str, &str)] = &[
 /// In any command, this stands for `puna devices`.
 const LIST_DEVICES: &str = "--list-devices";
 
+/// What of llama.cpp's is understood before clap sees it: the names of links, and flags.
+pub fn borrowed_names() -> impl Iterator<Item = String> {
+    let links = LINK_NAMES.iter().map(|(name, command)| format!("{name} is {command}"));
+    links.chain(foreign::tolerated()).chain([LIST_DEVICES.into()])
+}
+
 /// Parses the program's name and arguments, and gives notices about those that have no effect.
 ///
 /// The flags in `earlier` go before the others, which so override them.

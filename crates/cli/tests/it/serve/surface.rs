@@ -27,6 +27,7 @@ fn the_flags_are_those_recorded() {
         }
     }
     assert_recorded("flags.txt", lines);
+    assert_recorded("llama-cpp-names.txt", puna_cli::borrowed_names());
 }
 
 #[test]
