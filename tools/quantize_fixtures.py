@@ -45,6 +45,21 @@ def draws(seed: int, count: int) -> Floats:
     return np.array(numbers, np.float32)
 
 
+def dequantize(library: ctypes.CDLL, name: str, blocks: npt.NDArray[np.uint8], shape: tuple[int, ...]) -> Floats:
+    numbers = np.empty(shape, np.float32)
+    decode = library[f"dequantize_row_{name.lower().replace('_k', '_K')}"]
+    decode(blocks.ctypes, numbers.ctypes, ctypes.c_int64(numbers.size))
+    return numbers
+
+
+def requantize(library: ctypes.CDLL, name: str, numbers: Floats, importance: Floats | None) -> Floats:
+    """A matrix as llama.cpp rounds it to the type of that name."""
+    blocks, sizes = np.zeros(numbers.nbytes, np.uint8), map(ctypes.c_int64, (0, *numbers.shape))
+    given = None if importance is None else importance.ctypes
+    library.ggml_quantize_chunk(gguf.GGMLQuantizationType[name].value, numbers.ctypes, blocks.ctypes, *sizes, given)
+    return dequantize(library, name, blocks, numbers.shape)
+
+
 def errors(prefix: Path, _: Path) -> None:
     library, rows, columns = ctypes.CDLL(str(prefix / "lib/libggml-base.so")), 32, 512
     a, b, c, d = draws(1, 4 * rows * columns).reshape(rows, columns, 4).transpose(2, 0, 1)
@@ -56,12 +71,7 @@ def errors(prefix: Path, _: Path) -> None:
         for importance in (uneven, None):
             weights = np.ones_like(uneven) if importance is None else importance
             is_given = importance is not None or library.ggml_quantize_requires_imatrix(kind.value) & 1
-            blocks, rounded = np.zeros(numbers.nbytes, np.uint8), np.empty_like(numbers)
-            sizes = map(ctypes.c_int64, (0, rows, columns))
-            given = weights.ctypes if is_given else None
-            library.ggml_quantize_chunk(kind.value, numbers.ctypes, blocks.ctypes, *sizes, given)
-            decode = library[f"dequantize_row_{name.lower().replace('_k', '_K')}"]
-            decode(blocks.ctypes, rounded.ctypes, ctypes.c_int64(rounded.size))
+            rounded = requantize(library, name, numbers, weights if is_given else None)
             found.append(((rounded - numbers).astype(float) ** 2 * weights).sum() / (numbers**2 * weights).sum())
         lines.append(f"{name} {found[0]:.5e} {found[1]:.5e}")
     (ROOT / "crates/quantize/tests/fixtures/errors.txt").write_text("\n".join(lines) + "\n")
