@@ -63,7 +63,7 @@ def requantize(library: ctypes.CDLL, name: str, numbers: Floats, importance: Flo
 def errors(prefix: Path, _: Path) -> None:
     library, rows, columns = ctypes.CDLL(str(prefix / "lib/libggml-base.so")), 32, 512
     a, b, c, d = draws(1, 4 * rows * columns).reshape(rows, columns, 4).transpose(2, 0, 1)
-    numbers = np.ascontiguousarray((a + b + c) * (d * d + 1) / 64)
+    numbers = np.ascontiguousarray((a + b + c) * (d * d + 1) / 64, np.float32)
     uneven = (draws(2, columns) + np.float32(1.25)) ** 4
     lines = ["# type, and llama.cpp's relative squared error with uneven importance, then with none"]
     for name in TYPES:
