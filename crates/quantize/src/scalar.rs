@@ -54,7 +54,9 @@ impl Scalar {
     fn search_within<S: Simd, const ROOM: usize>(&self, s: S, panel: Panel, fit: &mut Fit) {
         let (zero, one, length) = (Floats::splat(s, 0.0), Floats::splat(s, 1.0), panel.weights.len());
         let (mut numbers, mut weights) = ([zero; ROOM], [zero; ROOM]);
-        panel.load(s, 0.1, &mut numbers[..length], &mut weights[..length]);
+        // With only signs to choose, no large number can be spared.
+        let emphasis = if matches!(&self.levels, Levels::Table(levels) if levels.len() == 2) { 0.0 } else { 0.1 };
+        panel.load(s, emphasis, &mut numbers[..length], &mut weights[..length]);
         let (count, size) = (length / self.group, self.group);
         let all = Group { numbers: &numbers, weights: &weights, levels: &self.levels };
 

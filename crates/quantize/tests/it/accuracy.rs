@@ -19,7 +19,8 @@ fn no_type_has_more_error_than_in_llama_cpp() {
             let [error, whole] = errors(&numbers, &round(ty, &numbers, importance), importance);
             let ratio = error / whole / theirs.parse::<f64>().unwrap();
             // Q1_0 has only its scale to choose, and without importance llama.cpp's is the best that there is.
-            let limit = if ty == Q1_0 { 1.03 } else { 1.0 };
+            // The two are then equal, to the six digits that are recorded.
+            let limit = if ty == Q1_0 { 1.000_01 } else { 1.0 };
             worse.extend((ratio > limit || ratio.is_nan()).then_some((ty, ratio)));
         }
         recorded.push(ty);
