@@ -59,12 +59,13 @@ def main() -> None:
         assert last["choices"][0]["finish_reason"] == "length"
 
     def python(callers: int, stream: bool = False) -> float:
+        # `bench` warms up too: on a virtual machine, memory that has lain idle is slow to read at first.
+        llama("Warm", max_tokens=8, ignore_eos=True, cache_prompt=False)
         began = time.perf_counter()
         with ThreadPoolExecutor(callers) as pool:
             list(pool.map(complete, [stream] * callers))
         return float(callers * args.tokens / (time.perf_counter() - began))
 
-    python(1)
     compare("Python / bench, tokens a second", args.rounds, lambda: python(1), bench)
     compare("Python, streaming / bench, tokens a second", args.rounds, lambda: python(1, True), bench)
     compare(f"{CALLERS} Python threads / 1, tokens a second", args.rounds, lambda: python(CALLERS), lambda: python(1))
