@@ -59,7 +59,7 @@ def main() -> None:
         assert last["choices"][0]["finish_reason"] == "length"
 
     def python(callers: int, stream: bool = False) -> float:
-        # `bench` warms up too: on a virtual machine, memory that has lain idle is slow to read at first.
+        # `bench` has an untimed run before each timed one too.
         llama("Warm", max_tokens=8, ignore_eos=True, cache_prompt=False)
         began = time.perf_counter()
         with ThreadPoolExecutor(callers) as pool:
