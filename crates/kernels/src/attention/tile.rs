@@ -61,7 +61,7 @@ pub(super) fn attend<S: Simd>(
     let count = queries.visible.len();
     let slabs: [_; SLABS] = std::array::from_fn(|index| Slab::find(queries.visible, tile, index));
     let (key_slabs, value_slabs) = (layout.key_width.div_ceil(SLAB_WORDS), partial.sums.len() / count);
-    let Workspace { ahead, unpacked } = workspace;
+    let Workspace { ahead, unpacked, .. } = workspace;
     let unpacked: &mut [Sums] = &mut unpacked.as_chunks_mut().0[..SLAB_WORDS];
     let page_share = fetch(ahead, tile, next).div_ceil(TILE_PAGES * (key_slabs + value_slabs));
     let slab_share = page_share * TILE_PAGES / SLABS;

@@ -43,7 +43,7 @@ pub(super) fn multiply<S: Simd, K: Kernel<S>>(
     sums: &mut [Sums],
     workspace: &mut Workspace,
 ) {
-    let Workspace { ahead, unpacked } = workspace;
+    let Workspace { ahead, unpacked, .. } = workspace;
     sums.fill(Sums::default());
     // Fetching goes on at an even rate, and unpacking takes about as long as this many tokens.
     let cost = if K::TOKENS == 0 { 8 } else { 3 };

@@ -39,15 +39,19 @@ pub struct Inputs<'a> {
 }
 
 /// What one thread needs to multiply.
+#[repr(C)]
 pub struct Workspace {
     /// Tell it what comes next before each stripe.
     pub ahead: Ahead,
     pub(crate) unpacked: [Line; 96 * PANELS],
+    /// Never used. A core's own prefetcher follows unpacking far past its end, and would take lines from the thread whose
+    /// workspace lies next. That cost up to 20% of a prompt's speed on Zen 3.
+    margin: [Line; 1024],
 }
 
 impl Default for Workspace {
     fn default() -> Self {
-        Self { ahead: Ahead::default(), unpacked: [Line::default(); _] }
+        Self { ahead: Ahead::default(), unpacked: [Line::default(); _], margin: [Line::default(); _] }
     }
 }
 
