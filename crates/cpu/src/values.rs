@@ -1,7 +1,7 @@
 //! The storage of a program's buffers. Those that are never live together share a slot.
 
 use puna_kernels::{Grid, Source};
-use puna_plan::{Capacity, Rows, Step};
+use puna_plan::{Capacity, Rows, Slots, Step};
 
 use crate::CpuError;
 use crate::program::{Buffer, Program, View};
@@ -15,9 +15,7 @@ pub(crate) struct Values {
 
 impl Values {
     pub fn new(program: &Program, capacity: &Capacity) -> Result<Self, CpuError> {
-        // Each slot's size, and the last instruction that needs what it holds.
-        let mut slots: Vec<(usize, usize)> = vec![];
-        let mut buffers = vec![];
+        let (mut slots, mut buffers) = (Slots::default(), vec![]);
         let leaving = program.stretches.last().map_or(&[][..], |last| &last.leaving);
         for (index, &buffer) in program.buffers.iter().enumerate() {
             let is_result = |view: View| view.buffer == index && view.width == buffer.width;
@@ -28,15 +26,9 @@ impl Values {
                 break;
             }
             let size = most_rows(capacity, buffer.rows).saturating_mul(buffer.width);
-            let free = (0..slots.len()).filter(|&slot| slots[slot].1 < index);
-            let slot = free.min_by_key(|&slot| slots[slot].0.abs_diff(size)).unwrap_or_else(|| {
-                slots.push((0, 0));
-                slots.len() - 1
-            });
-            slots[slot] = (slots[slot].0.max(size), buffer.last_use);
-            buffers.push((buffer, Some(slot)));
+            buffers.push((buffer, Some(slots.place(size as u64, index..=buffer.last_use))));
         }
-        Ok(Self { slots: slots.iter().map(|slot| Region::new(slot.0)).collect::<Result<_, _>>()?, buffers })
+        Ok(Self { slots: slots.sizes().map(|size| Region::new(size as usize)).collect::<Result<_, _>>()?, buffers })
     }
 
     /// Opens `buffer` for writing, and all the others for reading.

@@ -100,21 +100,4 @@ impl Program {
         let groups = self.caches.iter().zip(&self.capacity.pages);
         groups.map(|(buffers, &pages)| buffers.iter().map(move |bytes| bytes.saturating_mul(pages as u64)))
     }
-
-    /// The sizes of the buffers that values share when they are not live together, and each value's buffer.
-    pub(crate) fn slots(&self) -> (Vec<u64>, Vec<usize>) {
-        let (mut sizes, mut last_uses) = (Vec::<u64>::new(), Vec::new());
-        let place = |value: &Value| {
-            let free = (0..sizes.len()).filter(|&slot| last_uses[slot] < value.first_use);
-            let slot = free.min_by_key(|&slot| sizes[slot].abs_diff(value.bytes)).unwrap_or_else(|| {
-                sizes.push(0);
-                last_uses.push(0);
-                sizes.len() - 1
-            });
-            (sizes[slot], last_uses[slot]) = (sizes[slot].max(value.bytes), value.last_use);
-            slot
-        };
-        let slots = self.values.iter().map(place).collect();
-        (sizes, slots)
-    }
 }

@@ -1,5 +1,7 @@
 //! A program's buffers, pipelines and bind groups on a device.
 
+use puna_plan::Slots;
+
 use crate::kernel::{GRID_WIDTH, Resource};
 use crate::program::Dispatch;
 use crate::weights::Shard;
@@ -18,8 +20,10 @@ pub(crate) struct Buffers {
 
 impl Buffers {
     pub fn new(gpu: &Gpu, program: &Program) -> Result<Self, GpuError> {
-        let (sizes, slots) = program.slots();
-        let shared: Vec<_> = sizes.into_iter().map(|bytes| gpu.storage(bytes)).collect();
+        let mut slots = Slots::default();
+        let places: Vec<_> =
+            program.values.iter().map(|value| slots.place(value.bytes, value.first_use..=value.last_use)).collect();
+        let shared: Vec<_> = slots.sizes().map(|bytes| gpu.storage(bytes)).collect();
         let constant = |words: &Vec<u32>| {
             let buffer = gpu.storage(4 * words.len() as u64);
             gpu.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(words));
@@ -27,7 +31,7 @@ impl Buffers {
         };
         let buffers = Self {
             table: gpu.storage(program.table_bytes()),
-            values: slots.into_iter().map(|slot| shared[slot].clone()).collect(),
+            values: places.into_iter().map(|slot| shared[slot].clone()).collect(),
             constants: program.constants.iter().map(constant).collect(),
             shards: program.shards.iter().map(|shard| gpu.storage(shard.bytes())).collect(),
             caches: program.cache_bytes().map(|sizes| sizes.map(|bytes| gpu.storage(bytes)).collect()).collect(),

@@ -17,6 +17,7 @@ mod recurrence;
 mod reference;
 mod rope;
 mod routing;
+mod slots;
 mod stage;
 mod step;
 
@@ -34,5 +35,6 @@ pub use recurrence::{KeyHeads, Recurrence, Rule};
 pub use reference::Reference;
 pub use rope::{Pairing, Rope};
 pub use routing::{Groups, Routing};
+pub use slots::Slots;
 pub use stage::{Capacity, Stage, StageError};
 pub use step::{Coordinates, Input, PageTable, Reading, Sequence, Step, Traits, Wanted};
