@@ -8,4 +8,5 @@ mod mock;
 mod network;
 mod references;
 mod transfers;
+mod unfinished;
 mod urls;
