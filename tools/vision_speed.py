@@ -5,7 +5,7 @@ vision_speed.py [--rounds N] PUNA MODEL
 
 MODEL is a GGUF file from `puna convert`, with its projector beside it. puna is timed over a whole request for one
 token, less the same request with the picture's embeddings at hand. llama.cpp is timed over its encoder alone.
-Needs llama-cpp-python, compiled for this CPU.
+Needs llama-cpp-python, compiled for this CPU with its mtmd library.
 """
 
 import argparse
