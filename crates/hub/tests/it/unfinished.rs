@@ -17,11 +17,13 @@ fn plant(folder: &Path, files: &[(&str, &[u8])]) {
 fn a_repositorys_file_is_listed_and_resumed() {
     let (world, bytes) = (World::new(&[MODEL]), content(MODEL));
     let blob = blob_name(MODEL, &bytes);
+    fs::create_dir_all(world.snapshot()).unwrap();
     plant(
         &world.folder(),
         &[
             (&format!("blobs/{blob}.incomplete"), &bytes[..1000]),
             (&format!(".puna/{blob}.destination"), MODEL.as_bytes()),
+            (&format!(".puna/{}.json", "a".repeat(40)), br#"{"files":{"m-Q4_K_M.gguf":{"size":5000}}}"#),
         ],
     );
     assert_eq!(world.listed(), [("o/r:Q4_K_M".into(), 1000, false)]);
